@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint
+
+demo: $(READY)
+	$(BIN)/hotpate demo
+
+test: $(READY)
+	$(BIN)/pytest
+
+# mypy does not follow pyproject.toml's package-dir, so it checks a tree of links.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -rs $(CURDIR)/hotpate $(CURDIR)/scripts build/typed/
+	cp -rs $(CURDIR)/accounting $(CURDIR)/teachers build/typed/hotpate/
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache hotpate scripts
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Costs, their conversion to (ε, δ), and the ledger. Internal to hotpate."""

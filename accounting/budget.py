@@ -1,0 +1,77 @@
+"""Conversion between ρ and (ε, δ). dp-accounting has the last word on every figure."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from .cost import UNLIMITED, Cost
+
+# dp-accounting's default orders are loose at small ε. It ignores orders up to 1.01.
+_ORDERS = 1 + np.geomspace(0.0101, 1e9, 4000)
+
+
+def epsilon_of(rho: float, delta: float) -> float:
+    """The ε at which ρ-zCDP is (ε, δ)-differentially private."""
+    if rho == 0 or math.isinf(rho):
+        return rho
+    import dp_accounting  # takes a second, which `--help` should not pay
+
+    accountant = dp_accounting.rdp.RdpAccountant(_ORDERS)
+    accountant.compose(dp_accounting.ZCDpEvent(rho))
+    return float(accountant.get_epsilon(delta))
+
+
+def _estimate_rho(epsilon: float, delta: float) -> float:
+    """The accountant's conversion, solved for ρ at each order. Not yet checked."""
+    slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
+    return max(0.0, float(np.max((epsilon - slack) / _ORDERS)))
+
+
+@lru_cache
+def largest_rho(epsilon: float, delta: float) -> float:
+    """The largest ρ that converts to at most `epsilon`, checked to lie on the safe side."""
+    rho = _estimate_rho(epsilon, delta) * (1 - 1e-9)
+    while epsilon_of(rho, delta) > epsilon:
+        rho *= 1 - 1e-6
+    return rho
+
+
+def conversion_delta(delta: float, delta_extra: float) -> float:
+    """What is left of δ for the conversion, rounded down."""
+    return math.nextafter(delta - delta_extra, 0) if delta_extra else delta
+
+
+@dataclass(frozen=True)
+class Budget:
+    """An (ε, δ) promise, and the cap on costs that keeps it."""
+
+    epsilon: float
+    delta: float
+    cap: Cost
+
+    @classmethod
+    def of(cls, epsilon: float, delta: float, delta_extra: float = 0.0) -> "Budget":
+        """`delta_extra` is the part of δ that is kept out of the conversion."""
+        if not (epsilon > 0 and 0 <= delta_extra < delta < 1):
+            raise ValueError("a budget needs ε > 0 and 0 ≤ δ_extra < δ < 1")
+        if math.isinf(epsilon):
+            return cls(epsilon, delta, UNLIMITED)
+        rho = largest_rho(epsilon, conversion_delta(delta, delta_extra))
+        return cls(epsilon, delta, Cost(rho, delta_extra))
+
+    def with_epsilon(self, epsilon: float) -> "Budget":
+        return Budget.of(epsilon, self.delta, self._reserved_delta)
+
+    @property
+    def _reserved_delta(self) -> float:
+        return self.cap.delta_extra if self.is_finite else 0.0
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.epsilon)
+
+    def epsilon_for(self, rho: float) -> float:
+        """`rho` as an ε at this budget's δ."""
+        return epsilon_of(rho, conversion_delta(self.delta, self._reserved_delta))

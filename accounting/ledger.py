@@ -1,0 +1,228 @@
+"""A dataset's budget across runs, as a privacy filter on SQLite.
+
+A run costs its shared charges plus the most that any one of its cohorts has spent, since a unit
+lies in one cohort only. Runs add. A charge is committed before `charge` returns, and one that would
+pass the run's cap or the dataset's is refused. So no unit's charges ever sum to more than the cap,
+which bounds its loss even when charges are chosen adaptively (Feldman and Zrnic, 2021).
+"""
+
+import math
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Self
+
+from .budget import Budget
+from .cost import Cost
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"HPAT")
+_LOCK_SECONDS = 60
+_SHARED = ""  # the account for charges that read more than one cohort
+_SCHEMA = f"""
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE budget (
+        epsilon REAL NOT NULL, delta REAL NOT NULL, rho REAL NOT NULL, delta_extra REAL NOT NULL);
+    CREATE TABLE runs (
+        run INTEGER PRIMARY KEY, unit TEXT NOT NULL,
+        epsilon REAL NOT NULL, delta REAL NOT NULL, rho REAL NOT NULL, delta_extra REAL NOT NULL);
+    CREATE TABLE spent (
+        run INTEGER NOT NULL REFERENCES runs, cohort TEXT NOT NULL,
+        rho REAL NOT NULL, delta_extra REAL NOT NULL, PRIMARY KEY (run, cohort));
+"""
+
+
+class LedgerError(ValueError):
+    """A ledger cannot be opened, or cannot take a run."""
+
+
+class BudgetExhausted(RuntimeError):
+    """A charge was refused. Nothing was spent on it."""
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    number: int
+    unit: str
+    budget: Budget
+    spent: Cost
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self._db = connection
+        self._name = name
+        with self._transaction():
+            if self._db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+                raise LedgerError(f"{name} is not a hotpate ledger; check the path")
+            if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                raise LedgerError(f"{name} was written by a newer hotpate; upgrade to open it")
+            budget = self._db.execute("SELECT * FROM budget").fetchone()
+            if budget is None or self._db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+                raise LedgerError(f"the ledger {name} is damaged; restore it from a backup")
+        self.budget = Budget(budget[0], budget[1], Cost(*budget[2:]))
+
+    @classmethod
+    def create(cls, budget: Budget, path: str | os.PathLike[str] | None = None) -> Self:
+        """A new ledger in a file that does not exist yet, or else in memory."""
+        if path is not None:
+            try:
+                Path(path).touch(exist_ok=False)
+            except FileExistsError:
+                raise LedgerError(f"{path} exists, and a ledger is never reset") from None
+        db = _connect(path)
+        db.executescript(f"BEGIN; {_SCHEMA}")
+        db.execute("INSERT INTO budget VALUES (?, ?, ?, ?)", _row(budget))
+        db.execute("COMMIT")
+        return cls(db, str(path))
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        if not Path(path).is_file():
+            raise LedgerError(
+                f"there is no ledger {path}; create it with: hotpate ledger init {path} --epsilon E"
+            )
+        return cls(_connect(path), str(path))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def runs(self) -> list[RunEntry]:
+        with self._transaction():
+            spent = self._spent_by_run()
+            rows = self._db.execute("SELECT * FROM runs ORDER BY run").fetchall()
+        return [
+            RunEntry(run, unit, Budget(epsilon, delta, Cost(*cap)), spent.get(run, Cost()))
+            for run, unit, epsilon, delta, *cap in rows
+        ]
+
+    def spent(self) -> Cost:
+        with self._transaction():
+            return self._total()
+
+    def room(self) -> float:
+        """The largest ε, rounded down, that a run at the ledger's δ could still ask for."""
+        with self._transaction():
+            return self._room(self.budget)
+
+    def _room(self, like: Budget) -> float:
+        if not self.budget.is_finite:
+            return math.inf
+        left = max(0.0, self.budget.cap.rho - self._total().rho)
+        nearest = round(like.epsilon_for(left), 3)
+        if nearest and like.with_epsilon(nearest).cap.rho > left:
+            return round(nearest - 0.001, 3)
+        return nearest
+
+    def check_room(self, budget: Budget, unit: str) -> None:
+        """Refuse a run that could not spend all of `budget`."""
+        with self._transaction():
+            self._check_room(budget, unit)
+
+    def start_run(self, budget: Budget, unit: str) -> "Run":
+        with self._transaction():
+            self._check_room(budget, unit)
+            insert = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)"
+            number = self._db.execute(insert, (unit, *_row(budget))).lastrowid
+        assert number is not None
+        return Run(self, number, budget)
+
+    def _check_room(self, budget: Budget, unit: str) -> None:
+        # One record less changes its user's prompt rather than removing it, so a cost that
+        # holds for one kind of unit does not hold for the other.
+        other = "SELECT unit FROM runs WHERE unit != ?"
+        if found := self._db.execute(other, (unit,)).fetchone():
+            raise LedgerError(
+                f"the ledger {self._name} protects one {found[0]} and this run one {unit}; "
+                "such costs do not add, so use the same unit in every run"
+            )
+        spent, cap = self._total(), self.budget.cap
+        if (spent + budget.cap).within(cap):
+            return
+        if not budget.is_finite:
+            raise LedgerError(f"the ledger {self._name} takes only private runs; leave it out")
+        if spent.delta_extra + budget.cap.delta_extra > cap.delta_extra:
+            raise LedgerError(
+                f"the ledger {self._name} has too little δ set aside for this aggregator; "
+                "use a smaller δ or a Gaussian aggregator"
+            )
+        left = self._room(budget)
+        remedy = f"ε = {left:g} would fit" if left else "its budget is used up"
+        raise LedgerError(
+            f"the ledger {self._name} has no room for ε = {budget.epsilon:g}; {remedy}"
+        )
+
+    def _charge(self, run: "Run", cohort: str, cost: Cost) -> None:
+        with self._transaction():
+            key = (run.number, cohort)
+            query = "SELECT rho, delta_extra FROM spent WHERE run = ? AND cohort = ?"
+            before = Cost(*self._db.execute(query, key).fetchone() or ())
+            self._db.execute("REPLACE INTO spent VALUES (?, ?, ?, ?)", key + astuple(before + cost))
+            by_run = self._spent_by_run()
+            if not by_run[run.number].within(run.budget.cap):
+                raise BudgetExhausted("the run's budget is spent")
+            if not sum(by_run.values(), Cost()).within(self.budget.cap):
+                raise BudgetExhausted("the ledger's budget is spent")
+
+    def _total(self) -> Cost:
+        return sum(self._spent_by_run().values(), Cost())
+
+    def _spent_by_run(self) -> dict[int, Cost]:
+        """For each run, its shared charges plus the componentwise maximum over its cohorts."""
+        query = "SELECT run, MAX(rho), MAX(delta_extra) FROM spent GROUP BY run, cohort = ?"
+        totals: dict[int, Cost] = {}
+        for run, rho, delta_extra in self._db.execute(query, (_SHARED,)):
+            totals[run] = totals.get(run, Cost()) + Cost(rho, delta_extra)
+        return totals
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Holds the write lock, commits durably at the end, and rolls back on any error."""
+        try:
+            self._db.execute("PRAGMA synchronous = EXTRA")
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.Error as error:
+            raise LedgerError(f"cannot use the ledger {self._name}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Run:
+    ledger: Ledger
+    number: int
+    budget: Budget
+
+    def shared_account(self) -> "Account":
+        """For mechanisms that may read any unit."""
+        return Account(self, _SHARED)
+
+    def cohort_account(self, cohort: int) -> "Account":
+        """For mechanisms that read only this cohort, whose units are in no other."""
+        return Account(self, str(cohort))
+
+    def spent(self) -> Cost:
+        return next(entry.spent for entry in self.ledger.runs() if entry.number == self.number)
+
+
+@dataclass(frozen=True)
+class Account:
+    run: Run
+    cohort: str
+
+    def charge(self, cost: Cost) -> None:
+        """Record `cost` durably, or raise BudgetExhausted and record nothing."""
+        self.run.ledger._charge(self.run, self.cohort, cost)
+
+
+def _row(budget: Budget) -> tuple[float, ...]:
+    return (budget.epsilon, budget.delta, budget.cap.rho, budget.cap.delta_extra)
+
+
+def _connect(path: str | os.PathLike[str] | None) -> sqlite3.Connection:
+    target = ":memory:" if path is None else Path(path).resolve()
+    return sqlite3.connect(target, timeout=_LOCK_SECONDS, isolation_level=None)

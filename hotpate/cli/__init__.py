@@ -1,0 +1,53 @@
+"""The command line. Results go to standard output; plans, progress and errors to standard error."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from ..errors import USER_ERRORS, SettingsError
+from . import demo, generate, ledger, plan, verify
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}; see {self.prog} --help")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="hotpate",
+        description="Differentially private synthetic text with Hot PATE.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version("hotpate"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (demo, plan, generate, ledger, verify):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            arguments = build_parser().parse_args(argv)
+            return int(arguments.run(arguments))
+    except USER_ERRORS as error:
+        _tell(f"error: {error}")
+    except OSError as error:
+        _tell(f"error: {error.filename or 'cannot go on'}: {error.strerror}")
+    except KeyboardInterrupt:
+        _tell("interrupted; finished records and their receipt are kept")
+        return 130
+    return 2
+
+
+def _tell(message: str) -> None:
+    tqdm.write(f"hotpate: {' '.join(message.splitlines())}", file=sys.stderr)

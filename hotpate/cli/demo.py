@@ -1,0 +1,50 @@
+import argparse
+from importlib.resources import as_file, files
+
+from ..generation import generate
+from ..report import describe_receipt
+from .options import Commands, add_command
+
+_THEMES = ("refill", "appointment", "results", "sleep")
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "demo", "the whole job on bundled fictional data", run)
+    parser.add_argument("--out", metavar="DIR", help="keep the records and the receipt here")
+    parser.add_argument(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M",
+        help="a hub name or a folder (default: %(default)s, which is quick on a laptop)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    bundled = files("hotpate") / "data"
+    secrets = (bundled / "clinic_secrets.txt").read_text("utf-8").splitlines()
+    print(
+        f"The data: fictional messages to a clinic on {len(_THEMES)} themes. "
+        f"{len(secrets)} of them hold a secret.\n"
+        "The model is not told the themes: it learns them from private votes.\n",
+        flush=True,
+    )
+    with as_file(bundled / "clinic_messages.csv") as data:
+        result = generate(
+            data,
+            epsilon=8,
+            describe="Messages from patients to a clinic",
+            label_column="theme",
+            labels=_THEMES,
+            hide_labels=True,
+            num_records=16,
+            max_tokens=32,
+            model=arguments.model,
+            out=arguments.out,
+        )
+    print()
+    for record in result.records:
+        print(f"{record['label']:>12}  {record['text']}")
+    written = "\n".join(result.texts).casefold()
+    leaked = sum(secret.casefold() in written for secret in secrets)
+    print(f"\nSecrets in the output: {leaked} of {len(secrets)}\n")
+    print(describe_receipt(result.receipt))
+    return 0

@@ -1,0 +1,31 @@
+import argparse
+
+from ..generation import generate
+from ..report import describe_receipt
+from ..settings import DATA, MODEL, PRIVACY, PROMPT, SIZE
+from .options import Commands, add_command, add_settings, given_settings
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "generate", "write private synthetic text and a receipt", run)
+    parser.usage = "hotpate generate DATA --epsilon E --describe TEXT --out DIR [options]"
+    parser.add_argument("data", metavar="DATA", help="a .csv .tsv .json .jsonl .parquet or .txt")
+    parser.add_argument("--out", metavar="DIR", required=True, help="all of it is safe to publish")
+    parser.add_argument("--ledger", metavar="FILE", help="charge the dataset's ledger")
+    parser.add_argument("--quiet", action="store_true", help="show no plan and no progress")
+    add_settings(parser, (PRIVACY, SIZE, DATA, PROMPT, MODEL))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    result = generate(
+        arguments.data,
+        out=arguments.out,
+        ledger=arguments.ledger,
+        quiet=arguments.quiet,
+        **given_settings(arguments),
+    )
+    print(describe_receipt(result.receipt))
+    if arguments.ledger is None and result.receipt["private"]:
+        print("  another run on this data adds to the loss; --ledger keeps the total")
+    print(f"Written to {arguments.out}")
+    return 0

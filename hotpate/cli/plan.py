@@ -1,0 +1,56 @@
+import argparse
+import warnings
+from dataclasses import asdict
+from typing import Any
+
+from ..counting import BUDGET_SHARE
+from ..errors import SettingsError
+from ..generation import open_ledger
+from ..planning import Plan, cohort_cap, declared_plan
+from ..receipt import finite, group_fields, plan_fields
+from ..report import describe_plan
+from ..settings import PRIVACY, SIZE, Settings
+from .options import Commands, add_command, add_json_flag, add_settings, given_settings, show
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "plan", "what a budget buys; reads no data, loads no model", run)
+    parser.usage = "hotpate plan --records N --epsilon E [options]"
+    parser.add_argument("--ledger", metavar="FILE", help="check that the run fits this ledger")
+    add_json_flag(parser)
+    add_settings(parser, (PRIVACY, SIZE))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = Settings(**given_settings(arguments))
+    if settings.records is None:
+        raise SettingsError("plan needs --records N, a rough number of records or users")
+    ledger, budget = open_ledger(settings, arguments.ledger)
+    ledger.close()
+    plan = declared_plan(settings, budget)
+    # For a cohort size that the user chose, even a few tokens are an answer worth showing.
+    if not (settings.teachers and plan.tokens):
+        plan.feasible()
+    words = describe_plan(plan)
+    if budget.is_finite:
+        words += f"\nWithout --records, generate spends {BUDGET_SHARE:.0%} on counting them."
+    show(arguments, _facts(plan), words)
+    for warning in [f"generate would refuse: {plan.refusal}"] if plan.refusal else plan.warnings:
+        warnings.warn(warning, stacklevel=1)
+    return 0
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    mechanism = plan.groups[0].mechanism
+    assert mechanism is not None
+    return {
+        **plan_fields(plan),
+        **asdict(mechanism),
+        "feasible": plan.refusal is None,
+        "cohorts": sum(group.cohorts for group in plan.groups),
+        "rho": finite(cohort_cap(plan.budget, plan.counter).rho),
+        "tokens": finite(plan.tokens),
+        "full_length_records": finite(plan.full_length_records),
+        "records_planned": plan.records,
+        "groups": [group_fields(group) for group in plan.groups],
+    }

@@ -1,0 +1,33 @@
+import argparse
+
+from ..receipt import finite
+from ..report import describe_promise
+from ..verification import verify
+from .options import Commands, add_command, add_json_flag, show
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "verify", "recompute a receipt's (ε, δ); exit 1 if wrong", run)
+    parser.add_argument("directory", metavar="DIR")
+    add_json_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    verdict = verify(arguments.directory)
+    receipt = verdict.receipt
+    facts = {
+        "valid": not verdict.problems,
+        **{name: receipt[name] for name in ("private", "epsilon", "delta", "unit", "complete")},
+        "recomputed_epsilon": finite(verdict.recomputed_epsilon),
+        "problems": verdict.problems,
+    }
+    if verdict.problems:
+        words = "\n".join(f"FAILED: {problem}" for problem in verdict.problems)
+    else:
+        words = f"Consistent: {describe_promise(receipt)}"
+        if receipt["private"]:
+            words += f"\n  the parameters give ε = {verdict.recomputed_epsilon:.4g}"
+        if not receipt["complete"]:
+            words += "\n  the run stopped early; the promise covers what it wrote"
+    show(arguments, facts, words)
+    return 1 if verdict.problems else 0

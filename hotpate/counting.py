@@ -1,0 +1,33 @@
+"""The paid noisy count, from which a run takes its sizes when none are declared.
+
+Cost: every unit has one label, so one unit more changes one count by 1. Discrete Gaussian noise on
+each count is then 1/(2σ²)-zCDP for all labels together (Canonne, Kamath and Steinke, 2020).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .accounting.budget import Budget
+from .accounting.cost import Cost, gaussian_cost, gaussian_sigma
+from .accounting.ledger import Account
+from .noise import Noise, discrete_gaussian
+
+BUDGET_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Counter:
+    sigma: float
+
+    @classmethod
+    def within(cls, budget: Budget) -> "Counter":
+        return cls(gaussian_sigma(BUDGET_SHARE * budget.cap.rho, 1))
+
+    @property
+    def cost(self) -> Cost:
+        return gaussian_cost(self.sigma, 1)
+
+    def release(self, true_counts: Sequence[int], account: Account, noise: Noise) -> list[int]:
+        account.charge(self.cost)
+        rng = noise.generator()
+        return [count + discrete_gaussian(rng, self.sigma) for count in true_counts]

@@ -1,0 +1,9 @@
+from .accounting.ledger import LedgerError
+from .teachers.errors import InputError
+
+
+class SettingsError(ValueError):
+    """The settings are invalid or hopeless. The message names the cause and the remedy."""
+
+
+USER_ERRORS = (SettingsError, InputError, LedgerError)

@@ -1,0 +1,46 @@
+"""Secret randomness: privacy noise, partition keys and independent votes."""
+
+import math
+import secrets
+
+import numpy as np
+from numpy.typing import NDArray
+from randomgen import ChaCha
+
+
+class Noise:
+    """A source of ChaCha20 generators.
+
+    Each one is keyed anew by the operating system and used for one release, so there is no state
+    that a fork or a copy could repeat. `insecure_seed` makes them predictable and voids privacy.
+    """
+
+    def __init__(self, insecure_seed: int | None = None) -> None:
+        self._seeded = None if insecure_seed is None else np.random.default_rng(insecure_seed)
+
+    def key(self) -> bytes:
+        return secrets.token_bytes(32) if self._seeded is None else self._seeded.bytes(32)
+
+    def generator(self) -> np.random.Generator:
+        return np.random.Generator(ChaCha(key=int.from_bytes(self.key()), rounds=20))
+
+
+def discrete_laplace(rng: np.random.Generator, scale: float, size: int) -> NDArray[np.int64]:
+    """Integers with P(z) ∝ exp(−|z| / scale): the difference of two geometric variables."""
+    success = -math.expm1(-1 / scale)
+    return rng.geometric(success, size) - rng.geometric(success, size)
+
+
+def discrete_gaussian(rng: np.random.Generator, sigma: float) -> int:
+    """An integer with P(z) ∝ exp(−z² / 2σ²).
+
+    A discrete Laplace proposal of scale t is accepted with probability
+    exp(−(|z| − σ²/t)² / 2σ²), which is the ratio of the two densities up to a constant.
+    """
+    if sigma == 0:
+        return 0
+    scale = math.floor(sigma) + 1
+    while True:
+        proposal = int(discrete_laplace(rng, scale, 1)[0])
+        if rng.standard_exponential() > (abs(proposal) / sigma - sigma / scale) ** 2 / 2:
+            return proposal

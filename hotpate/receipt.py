@@ -1,0 +1,136 @@
+"""The receipt: a run's promise, and all the parameters from which it can be recomputed.
+
+It is built from the plan, the ledger's amounts and the aggregators' answers, and nothing else.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+from .accounting.cost import Cost
+from .planning import Group, Plan
+from .writer import Tally
+
+FORMAT_VERSION = 1
+_NOTHING_HEARD = 0.15  # with no teachers, chance accounts for 0.05 at most
+_LITTLE_HEARD = 0.5
+
+# For each label, the tallies of its cohorts so far.
+Tallies = Mapping[str | None, Sequence[Tally]]
+
+
+def finite(value: float) -> float | None:
+    """JSON has no infinity, so it is written as null."""
+    return value if math.isfinite(value) else None
+
+
+def cost_fields(cost: Cost) -> dict[str, Any]:
+    return {"rho": finite(cost.rho), "delta_extra": finite(cost.delta_extra)}
+
+
+def plan_fields(plan: Plan) -> dict[str, Any]:
+    """What the plan's JSON and the receipt have in common."""
+    settings, count = plan.settings, plan.counter
+    return {
+        "private": plan.is_private,
+        "epsilon": finite(plan.budget.epsilon),
+        "delta": plan.budget.delta,
+        "unit": settings.unit,
+        "sampler": settings.sampler,
+        "aggregator": settings.aggregator,
+        "layout": settings.layout,
+        "budget": cost_fields(plan.budget.cap),
+        "count": count and {"sigma": count.sigma, "rho": finite(count.cost.rho)},
+    }
+
+
+def group_fields(group: Group) -> dict[str, Any]:
+    return {
+        "label": group.label,
+        "size": group.size,
+        "cohorts": group.cohorts,
+        "records_planned": group.records,
+        "mechanism": group.mechanism and asdict(group.mechanism),
+    }
+
+
+def build_receipt(
+    plan: Plan,
+    *,
+    model: str,
+    seed: int,
+    tallies: Tallies,
+    spent: Cost,
+    records: int,
+    sha256: str | None,
+    complete: bool,
+) -> dict[str, Any]:
+    settings = plan.settings
+    warnings = [*plan.warnings, *_hearing_warnings(plan, tallies)] if complete else plan.warnings
+    if complete and records < plan.records:
+        warnings = [*warnings, _shortfall(plan, records)]
+    return {
+        "format_version": FORMAT_VERSION,
+        "hotpate_version": version("hotpate"),
+        **plan_fields(plan),
+        "insecure_noise_seed": settings.insecure_noise_seed is not None,
+        "spent": cost_fields(spent),
+        "groups": [
+            {
+                **group_fields(group),
+                "attempts": [tally.attempts for tally in tallies[group.label]],
+                "heard": _heard(tallies[group.label]),
+            }
+            for group in plan.groups
+        ],
+        "heard": _heard([tally for group in tallies.values() for tally in group]),
+        "records": records,
+        "complete": complete,
+        "synthetic_sha256": sha256,
+        "generation": {
+            "model": model,
+            "dtype": settings.dtype,
+            "describe": settings.describe,
+            "template": "custom" if settings.template else "default",
+            "hide_labels": settings.hide_labels,
+            "temperature": settings.temperature,
+            "guidance": settings.guidance,
+            "max_tokens": settings.max_tokens,
+            "retries": settings.retries,
+            "fallback": settings.fallback,
+            "seed": seed,
+        },
+        "warnings": list(warnings),
+    }
+
+
+def _heard(tallies: Sequence[Tally]) -> float:
+    attempts = sum(tally.attempts for tally in tallies)
+    return round(sum(tally.heard for tally in tallies) / max(1, attempts), 3)
+
+
+def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
+    warnings = []
+    for group in plan.groups:
+        if not group.records:
+            continue
+        where = "" if group.label is None else f" for the label {group.label!r}"
+        heard = _heard(tallies[group.label])
+        # Empty pooled teachers are heard loudly, but only ever repeat the public vote.
+        if heard < _NOTHING_HEARD or not any(tally.not_public for tally in tallies[group.label]):
+            warnings.append(
+                f"no data was heard{where}: the text is what the public prompt writes by itself"
+            )
+        elif heard < _LITTLE_HEARD:
+            warnings.append(
+                f"little data was heard{where} ({heard:.0%} of steps); "
+                "labels, more teachers or a lower --temperature help them to agree"
+            )
+    return warnings
+
+
+def _shortfall(plan: Plan, records: int) -> str:
+    cause = "records were dropped or " if plan.settings.fallback == "drop" else ""
+    return f"wrote {records} of {plan.records} records: {cause}the budget ran out"

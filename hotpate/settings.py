@@ -1,0 +1,177 @@
+"""Every option of a run, with its default, its check and its help. All of them are public."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from .accounting.budget import Budget
+from .aggregators import MECHANISMS
+from .errors import SettingsError
+from .teachers.partition import Layout
+from .teachers.records import fold
+
+DEFAULT_DELTA = 1e-6
+DEFAULT_NUM_RECORDS = 100
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What an option accepts."""
+
+    wanted: str
+    type: type[Any]
+    accepts: Callable[[Any], bool]
+    choices: Sequence[str] | None = None
+
+
+def _number(wanted: str, accepts: Callable[[Any], bool]) -> Kind:
+    return Kind(wanted, float, lambda x: isinstance(x, Real) and accepts(x))
+
+
+def _whole(least: int, most: int = 10**12) -> Kind:
+    wanted = f"a whole number from {least} to {most:,}"
+    return Kind(wanted, int, lambda x: isinstance(x, Integral) and least <= int(x) <= most)
+
+
+def _one_of(*choices: str) -> Kind:
+    return Kind(f"one of {', '.join(choices)}", str, lambda x: x in choices, choices)
+
+
+def _are_labels(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+EPSILON = _number("a number from 1e-6 to 1e9, or inf", lambda x: 1e-6 <= x <= 1e9 or x == math.inf)
+DELTA = _number("a number from 1e-30 to 0.5", lambda x: 1e-30 <= x <= 0.5)
+POSITIVE = _number("a number from 0.001 to 1e9", lambda x: 1e-3 <= x <= 1e9)
+COUNT = _whole(1)
+SEED = _whole(0, 2**63 - 1)
+TEXT = Kind("a text that is not blank", str, lambda x: isinstance(x, str) and bool(x.strip()))
+PATH = Kind("a name or a path", str, lambda x: isinstance(x, str | os.PathLike) and x != "")
+FLAG = Kind("True or False", bool, lambda x: isinstance(x, bool))
+LABELS = Kind("a list of labels", tuple, _are_labels)
+DEVICE = Kind("auto, cpu, cuda or cuda:N", str, lambda x: bool(re.fullmatch(_DEVICES, str(x))))
+_DEVICES = r"auto|cpu|cuda(:\d+)?"
+
+# The headings of `--help`. `plan` needs only the first two.
+PRIVACY, SIZE, DATA, PROMPT, MODEL = "privacy", "size of the run", "data", "prompt", "model"
+
+
+def _option(group: str, kind: Kind, default: Any, help: str) -> Any:
+    return field(default=default, metadata={"group": group, "kind": kind, "help": help})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(name: str, kind: Kind, value: Any) -> Any:
+    """`value` as a plain Python value of its kind."""
+    if not kind.accepts(value):
+        raise SettingsError(f"{flag(name)} must be {kind.wanted}")
+    return kind.type(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    epsilon: float = _option(PRIVACY, EPSILON, MISSING, "the run's budget; inf is not private")
+    delta: float | None = _option(
+        PRIVACY, DELTA, None, "far below 1 / records (default: the ledger's, or else 1e-6)"
+    )
+    user_column: str | None = _option(
+        PRIVACY, TEXT, None, "protect each user named here, not each record"
+    )
+    labels: tuple[str, ...] | None = _option(
+        PRIVACY, LABELS, None, "the public labels, as A,B or @FILE with one a line"
+    )
+    aggregator: str = _option(PRIVACY, _one_of(*MECHANISMS), "guided", "how votes become a token")
+    sampler: str = _option(
+        PRIVACY, _one_of("coordinated", "independent"), "coordinated", "hot or cold votes"
+    )
+    layout: Layout = _option(
+        PRIVACY, _one_of("solo", "pooled"), "solo", "one unit to a teacher, or several"
+    )
+    sigma: float | None = _option(
+        PRIVACY, POSITIVE, None, "the noise on each count of votes (default: from the teachers)"
+    )
+
+    records: int | None = _option(
+        SIZE, COUNT, None, "a public figure for the number of records or users, to save the count"
+    )
+    teachers: int | None = _option(SIZE, COUNT, None, "teachers in a cohort (default: planned)")
+    pool_size: int = _option(SIZE, COUNT, 4, "units that a pooled teacher holds on average")
+    num_records: int | None = _option(
+        SIZE, COUNT, None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
+    )
+    max_tokens: int = _option(SIZE, COUNT, 64, "the longest record to write")
+    retries: int = _option(SIZE, _whole(0), 3, "further attempts when teachers do not agree")
+    fallback: str = _option(
+        SIZE, _one_of("public", "drop"), "public", "then: take the public vote, or drop the record"
+    )
+
+    text_column: str | None = _option(DATA, TEXT, None, "(default: text, or the only column)")
+    label_column: str | None = _option(DATA, TEXT, None, "the column that --labels refers to")
+    encoding: str = _option(DATA, TEXT, "utf-8", "of the data file")
+
+    describe: str | None = _option(PROMPT, TEXT, None, "what the texts are, in a few public words")
+    template: str | None = _option(PROMPT, PATH, None, "a file with your own prompt")
+    hide_labels: bool = _option(PROMPT, FLAG, False, "keep the labels' names out of the prompts")
+    temperature: float = _option(PROMPT, POSITIVE, 0.7, "higher is more varied, less faithful")
+    guidance: float = _option(
+        PROMPT, POSITIVE, 1.75, "above 1, teachers lean away from the public prompt"
+    )
+    max_record_tokens: int = _option(PROMPT, COUNT, 256, "how much private text one teacher reads")
+    prompt_format: str = _option(
+        PROMPT, _one_of("auto", "plain", "chat"), "auto", "whether to use the model's chat template"
+    )
+    seed: int | None = _option(PROMPT, SEED, None, "for the shared randomness, which is public")
+
+    model: str | None = _option(MODEL, PATH, None, "a hub name or a folder (default: by device)")
+    backend: str = _option(MODEL, _one_of("auto", "transformers"), "auto", "what runs the model")
+    device: str = _option(MODEL, DEVICE, "auto", "cpu, cuda or cuda:N")
+    dtype: str = _option(
+        MODEL, _one_of("float32", "bfloat16"), "float32", "bfloat16 lets rounding move more votes"
+    )
+    memory_limit: float | None = _option(
+        MODEL, POSITIVE, None, "GiB for teachers' caches (default: 4, or 80 percent of a free GPU)"
+    )
+    trust_remote_code: bool = _option(MODEL, FLAG, False, "run code that comes with the model")
+    insecure_noise_seed: int | None = _option(
+        MODEL, SEED, None, "for tests: fixes the noise and voids all privacy"
+    )
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is not None or option.default is not None:
+                value = checked(option.name, option.metadata["kind"], value)
+                object.__setattr__(self, option.name, value)
+        if self.labels is not None:
+            labels = tuple(str(label).strip() for label in self.labels)
+            if not labels or "" in labels or len(set(map(fold, labels))) < len(labels):
+                raise SettingsError("--labels must name each label once, and none may be blank")
+            object.__setattr__(self, "labels", labels)
+
+    @property
+    def unit(self) -> str:
+        return "user" if self.user_column else "record"
+
+    def budget(self, default_delta: float) -> Budget:
+        return Budget.of(self.epsilon, self.delta or default_delta)
+
+    def check_for_generation(self) -> None:
+        """What `generate` needs beyond what `plan` does."""
+        if self.label_column and not self.labels:
+            raise SettingsError(
+                "--label-column needs --labels A,B or @FILE: labels are never read off private data"
+            )
+        if self.labels and not self.label_column:
+            raise SettingsError("--labels needs --label-column, the column that holds them")
+        if not (self.describe or self.template):
+            raise SettingsError(
+                'say what the texts are with --describe "Support messages", or give a --template'
+            )

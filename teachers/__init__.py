@@ -1,0 +1,1 @@
+"""Records, their partition, prompts and model backends. Internal to hotpate."""

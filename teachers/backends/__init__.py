@@ -1,0 +1,1 @@
+"""Backends run a cohort's prompts on a model and return the votes."""

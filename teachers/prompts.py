@@ -1,0 +1,119 @@
+"""Prompts as tokens, and generated tokens as text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .backends.base import Backend, Tokens, common_start
+from .errors import InputError
+from .template import Template, one_line
+
+_SLOT = "\ue000"  # holds the record's place while the chat template is applied
+_MOST_CHARACTERS_PER_TOKEN = 32
+_FEWEST_RECORD_TOKENS = 8
+
+
+class Vocabulary:
+    """Which tokens end a record, and which may never be written. It is all public."""
+
+    def __init__(self, tokenizer: Any, backend: Backend) -> None:
+        self._tokenizer = tokenizer
+        self.size = backend.vocabulary_size
+        known = min(self.size, len(tokenizer))
+        pieces = tokenizer.batch_decode([[token] for token in range(known)])
+        added = [token for token, piece in tokenizer.added_tokens_decoder.items() if piece.special]
+        special = {*tokenizer.all_special_ids, *added, *backend.end_tokens}
+        self.ends = np.zeros(self.size, dtype=bool)
+        self.ends[:known] = ["\n" in piece or "\r" in piece for piece in pieces]
+        self.ends[[token for token in special if token < self.size]] = True
+        # A model's output layer is often padded beyond its tokenizer.
+        self._later_mask = np.where(np.arange(self.size) < known, 0.0, -np.inf)
+        self._first_mask = np.where(self.ends, -np.inf, self._later_mask)
+
+    def mask(self, prefix: Tokens) -> np.ndarray:
+        """−inf on the tokens that cannot follow `prefix`. A record is never empty."""
+        return self._later_mask if prefix else self._first_mask
+
+    def text(self, tokens: Tokens) -> str:
+        decoded: str = self._tokenizer.decode(tokens, skip_special_tokens=True)
+        return decoded.replace("\r", "\n").partition("\n")[0].strip()
+
+
+def is_chat_model(tokenizer: Any, backend: Backend) -> bool:
+    """Some base models ship a chat template too, but their end token does not close its turns."""
+    if not tokenizer.chat_template:
+        return False
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _SLOT}]
+    closing = tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_SLOT)[2]
+    return not backend.end_tokens.isdisjoint(tokenizer.encode(closing, add_special_tokens=False))
+
+
+@dataclass(frozen=True)
+class PromptBuilder:
+    """Builds each teacher's prompt from that teacher's texts alone."""
+
+    tokenizer: Any
+    head: list[int]
+    tail: list[int]
+    public: list[int]
+    space: str  # the head's last space, which most tokenizers join to the word after it
+    separator: str
+    record_tokens: int
+
+    @classmethod
+    def of(
+        cls, template: Template, tokenizer: Any, *, chat: bool, room: int, max_record_tokens: int
+    ) -> "PromptBuilder":
+        """`room` is the longest that a prompt may be."""
+        teacher = template.before.replace(_SLOT, "") + _SLOT + template.after
+        public = template.public
+        if chat:
+            if not tokenizer.chat_template:
+                raise InputError("the model has no chat template; use --prompt-format plain")
+            teacher, public = _as_chat(teacher, tokenizer), _as_chat(public, tokenizer)
+        before, _, after = teacher.partition(_SLOT)
+        head = tokenizer.encode(before.removesuffix(" "), add_special_tokens=not chat)
+        tail = tokenizer.encode(after, add_special_tokens=False)
+        public_tokens = tokenizer.encode(public, add_special_tokens=not chat)
+        free = room - len(head) - len(tail)
+        if free < _FEWEST_RECORD_TOKENS or len(public_tokens) > room:
+            raise InputError(
+                "the template and the record to write do not fit in the model's context; "
+                "lower --max-tokens or shorten the template"
+            )
+        space = " " * before.endswith(" ")
+        limit = min(free, max_record_tokens)
+        return cls(tokenizer, head, tail, public_tokens, space, template.separator, limit)
+
+    @property
+    def shared(self) -> list[int]:
+        """A public start of every prompt, the public one included."""
+        return self.head[: common_start(self.head, self.public[:-1])]
+
+    def prompt(self, texts: Sequence[str]) -> list[int]:
+        if not texts:
+            return self.public
+        joined = self.space + self.separator.join(map(one_line, texts))
+        body = self.tokenizer.encode(
+            joined[: self.record_tokens * _MOST_CHARACTERS_PER_TOKEN],
+            add_special_tokens=False,
+            split_special_tokens=True,
+            verbose=False,  # its warning would give a private text's length
+        )
+        return [*self.head, *body[: self.record_tokens], *self.tail]
+
+
+def _as_chat(prompt: str, tokenizer: Any) -> str:
+    """A last line that is a cue, such as "Paraphrase:", opens the answer, against chatter."""
+    request, _, cue = prompt.rpartition("\n")
+    if not request or not cue.endswith(":") or _SLOT in cue:
+        request, cue = prompt, ""
+    rendered: str = tokenizer.apply_chat_template(
+        [{"role": "user", "content": request}],
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+    )
+    return rendered + cue

@@ -1,0 +1,87 @@
+import math
+import sqlite3
+
+import pytest
+
+from hotpate.accounting.budget import Budget
+from hotpate.accounting.cost import Cost
+from hotpate.accounting.ledger import BudgetExhausted, Ledger, LedgerError
+
+WHOLE = Budget(8, 1e-6, Cost(1.0, 1e-7))
+HALF = Budget(5, 1e-6, Cost(0.5, 5e-8))
+
+
+@pytest.fixture
+def path(tmp_path):
+    Ledger.create(WHOLE, tmp_path / "ledger.db").close()
+    return tmp_path / "ledger.db"
+
+
+def test_a_run_costs_shared_charges_plus_the_componentwise_maximum_and_runs_add(path):
+    ledger = Ledger.open(path)
+    run = ledger.start_run(HALF, "record")
+    run.shared_account().charge(Cost(0.125))
+    run.cohort_account(0).charge(Cost(0.125))
+    run.cohort_account(0).charge(Cost(0.125))
+    run.cohort_account(1).charge(Cost(0.0625, 1e-8))
+    assert run.spent() == Cost(0.375, 1e-8)
+    ledger.start_run(HALF, "record").cohort_account(1).charge(Cost(0.25))
+    assert Ledger.open(path).spent() == Cost(0.625, 1e-8)
+
+
+@pytest.mark.parametrize("too_much", [Cost(0.25), Cost(0, 6e-8), Cost(math.inf)])
+def test_a_charge_past_either_cap_is_refused_and_leaves_no_trace(path, too_much):
+    run = Ledger.open(path).start_run(HALF, "record")
+    run.shared_account().charge(Cost(0.125))
+    run.cohort_account(0).charge(Cost(0.25))
+    with pytest.raises(BudgetExhausted):
+        run.cohort_account(0).charge(too_much)
+    assert Ledger.open(path).spent() == Cost(0.375)
+
+
+def test_runs_that_overlap_cannot_pass_the_budget_together(path):
+    first, second = (Ledger.open(path).start_run(WHOLE, "record") for _ in range(2))
+    first.cohort_account(0).charge(Cost(0.75))
+    with pytest.raises(BudgetExhausted, match="ledger"):
+        second.cohort_account(0).charge(Cost(0.5))
+
+
+def test_the_epsilon_that_a_refusal_offers_does_fit():
+    ledger = Ledger.create(Budget.of(8, 1e-6))
+    assert ledger.room() == 8
+    ledger.start_run(ledger.budget, "record").cohort_account(0).charge(Cost(0.4))
+    with pytest.raises(LedgerError, match=f"ε = {ledger.room():g} would fit"):
+        ledger.start_run(ledger.budget, "record")
+    with pytest.raises(LedgerError):
+        ledger.start_run(Budget.of(ledger.room() + 0.001, 1e-6), "record")
+    ledger.start_run(Budget.of(ledger.room(), 1e-6), "record")
+
+
+def test_units_cannot_be_mixed(path):
+    Ledger.open(path).start_run(HALF, "record")
+    with pytest.raises(LedgerError, match="same unit"):
+        Ledger.open(path).start_run(HALF, "user")
+
+
+def test_a_finite_ledger_refuses_a_run_without_privacy(path):
+    with pytest.raises(LedgerError, match="only private runs"):
+        Ledger.open(path).start_run(Budget.of(math.inf, 1e-6), "record")
+
+
+def test_a_ledger_never_starts_again_from_zero(path):
+    with pytest.raises(LedgerError, match="never reset"):
+        Ledger.create(WHOLE, path)
+    with pytest.raises(LedgerError, match="ledger init"):
+        Ledger.open(path.with_name("typo.db"))
+    whole = path.read_bytes()
+    for damaged in (b"", b"some text", whole[: len(whole) // 2]):
+        path.write_bytes(damaged)
+        with pytest.raises(LedgerError):
+            Ledger.open(path)
+        assert path.read_bytes() == damaged
+
+
+def test_a_newer_format_is_refused(path):
+    sqlite3.connect(path).execute("PRAGMA user_version = 99")
+    with pytest.raises(LedgerError, match="newer"):
+        Ledger.open(path)

@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import settings
+from models import REAL_MODEL, tiny_model
+from transformers import AutoTokenizer
+
+from hotpate.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(REAL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory, tokenizer):
+    """A two-layer Llama with random weights and a real tokenizer, where quality is moot."""
+    folder = tmp_path_factory.mktemp("model")
+    tiny_model("llama", vocab_size=len(tokenizer)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line, and returns its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

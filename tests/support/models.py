@@ -1,0 +1,59 @@
+import csv
+from importlib.resources import files
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+_SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "initializer_range": 0.3,
+    "pad_token_id": 0,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+_GROUPED = {"num_key_value_heads": 2, "intermediate_size": 48, "head_dim": 8}
+_SPECIFIC = {
+    "bloom": {},
+    "gemma2": {**_GROUPED, "sliding_window": 6},
+    "gemma3_text": {
+        **_GROUPED,
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 48},
+    "llama": _GROUPED,
+    "mamba": {"state_size": 4},
+    "mistral": {**_GROUPED, "sliding_window": 6},
+    "mixtral": {**_GROUPED, "num_local_experts": 4},
+    "olmo2": _GROUPED,
+    "openai-gpt": {},
+    "phi3": {**_GROUPED, "sliding_window": 6},
+    "qwen2": _GROUPED,
+    "qwen3": _GROUPED,
+}
+ARCHITECTURES = sorted(_SPECIFIC)
+
+
+def tiny_model(architecture, vocab_size=200):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        architecture, vocab_size=vocab_size, **_SMALL, **_SPECIFIC[architecture]
+    )
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+@torch.inference_mode()
+def plain_logits(model, prompts, prefix):
+    """One uncached, unpadded forward pass for each prompt."""
+    rows = [model(torch.tensor([[*prompt, *prefix]])).logits[0, -1] for prompt in prompts]
+    return torch.stack(rows)
+
+
+def clinic_messages(theme):
+    with (files("hotpate") / "data/clinic_messages.csv").open(encoding="utf-8") as file:
+        return [row["text"] for row in csv.DictReader(file) if row["theme"] == theme]

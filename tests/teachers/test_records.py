@@ -1,0 +1,115 @@
+import csv
+import io
+import json
+
+import pandas as pd
+import pytest
+
+from hotpate.teachers.errors import InputError
+from hotpate.teachers.records import Record, read_records
+
+ROWS = [
+    {"text": 'She said "no", twice\nand left', "kind": "a", "who": "007"},
+    {"text": "NA", "kind": "b", "who": "7"},
+    {"text": "naïve {record} 😀\u2028x", "kind": "a", "who": "7"},
+]
+EXPECTED = [Record(row["text"], row["kind"], row["who"]) for row in ROWS]
+
+
+def delimited(delimiter):
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, ROWS[0], delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(ROWS)
+    return buffer.getvalue()
+
+
+def read(data):
+    return read_records(data, label_column="kind", user_column="who")
+
+
+def saved(folder, name, content):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", delimited(",")),
+        ("a.CSV", "\n" + delimited(",").replace("text,kind", " Text ,KIND") + ",,\r\n"),
+        ("a.tsv", delimited("\t")),
+        ("a.json", json.dumps(ROWS, indent=1)),
+        ("a.jsonl", "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)),
+    ],
+)
+def test_text_formats_give_the_same_records(tmp_path, name, content, mark):
+    assert read(saved(tmp_path, name, mark + content)) == EXPECTED
+
+
+def test_parquet_frames_and_lists_give_the_same_records(tmp_path):
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == read(pd.DataFrame(ROWS)) == read(ROWS) == EXPECTED
+
+
+def test_bare_texts(tmp_path):
+    for data in (
+        ["one", " ", None, "two"],
+        pd.Series(["one", None, "two"], dtype="string"),
+        pd.DataFrame({"message": ["one", None, "two"]}),
+        saved(tmp_path, "a.txt", "one\r\n\r\ntwo"),
+        saved(tmp_path, "a.json", '["one", "two"]'),
+        saved(tmp_path, "a.csv", "message\none\ntwo\n"),
+    ):
+        assert read_records(data) == [Record("one"), Record("two")]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.json", "a.jsonl", "a.txt"])
+def test_an_empty_file_has_no_records(tmp_path, name):
+    assert read(saved(tmp_path, name, "")) == []
+
+
+def test_a_missing_value_elsewhere_does_not_change_a_label():
+    frame = pd.DataFrame({"text": ["x", "y"], "kind": [1, None]})
+    assert read_records(frame, label_column="kind")[0].label == "1"
+
+
+def test_half_a_surrogate_pair_becomes_text(tmp_path):
+    assert read_records(saved(tmp_path, "a.jsonl", r'"a\ud800"')) == [Record(r"a\ud800")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "SECRET one,SECRET two\nx,y\n", "no column 'text'"),
+        ("a.csv", "text;kind\nSECRET;a\n", "separated by commas"),
+        ("a.csv", "text,Text\nSECRET,x\n", "more than one column"),
+        ("a.csv", 'text\nfine\n"SECRET\nmore\n', "line 3 has an unbalanced quote"),
+        ("a.csv", "text\nfine\nSECRET, more\n", "line 3 has more fields"),
+        ("a.csv", "text\nSECRET café\n".encode("cp1252"), "line 2 is not utf-8"),
+        ("a.jsonl", '"fine"\n{"text": SECRET}\n', "line 2 is not valid JSON"),
+        ("a.jsonl", '{"SECRET": "x"}\n', "no column 'text'"),
+        ("a.jsonl", '{"text": ["SECRET"]}\n', "line 1 holds a list"),
+        ("a.json", '{"SECRET": 1}', "must hold a list"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.parquet", "SECRET", "as Parquet"),
+        ("a.docx", "SECRET", "must end in"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_errors_name_the_cause_and_quote_nothing(tmp_path_factory, name, content, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        read_records(saved(tmp_path_factory.mktemp("data"), name, content))
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_text_passed_in_place_of_a_path_is_not_repeated():
+    with pytest.raises(InputError, match="does not exist") as caught:
+        read_records("SECRET " * 100)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_row_without_its_user_is_refused():
+    with pytest.raises(InputError, match="row 2 has no value"):
+        read([ROWS[0], {"text": "x", "kind": "a"}])
