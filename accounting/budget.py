@@ -1,7 +1,7 @@
 """Conversion between ρ and (ε, δ). dp-accounting has the last word on every figure."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -50,23 +50,16 @@ class Budget:
     epsilon: float
     delta: float
     cap: Cost
+    set_aside: float = 0.0  # the part of δ that is kept out of the conversion, for δ_extra
 
     @classmethod
-    def of(cls, epsilon: float, delta: float, delta_extra: float = 0.0) -> "Budget":
-        """`delta_extra` is the part of δ that is kept out of the conversion."""
-        if not (epsilon > 0 and 0 <= delta_extra < delta < 1):
+    def of(cls, epsilon: float, delta: float, set_aside: float = 0.0) -> "Budget":
+        if not (epsilon > 0 and 0 <= set_aside < delta < 1):
             raise ValueError("a budget needs ε > 0 and 0 ≤ δ_extra < δ < 1")
         if math.isinf(epsilon):
             return cls(epsilon, delta, UNLIMITED)
-        rho = largest_rho(epsilon, conversion_delta(delta, delta_extra))
-        return cls(epsilon, delta, Cost(rho, delta_extra))
-
-    def with_epsilon(self, epsilon: float) -> "Budget":
-        return Budget.of(epsilon, self.delta, self._reserved_delta)
-
-    @property
-    def _reserved_delta(self) -> float:
-        return self.cap.delta_extra if self.is_finite else 0.0
+        rho = largest_rho(epsilon, conversion_delta(delta, set_aside))
+        return cls(epsilon, delta, Cost(rho, set_aside), set_aside)
 
     @property
     def is_finite(self) -> bool:
@@ -74,4 +67,16 @@ class Budget:
 
     def epsilon_for(self, rho: float) -> float:
         """`rho` as an ε at this budget's δ."""
-        return epsilon_of(rho, conversion_delta(self.delta, self._reserved_delta))
+        return epsilon_of(rho, conversion_delta(self.delta, self.set_aside))
+
+    def portion(self, epsilon: float, delta: float) -> "Budget":
+        """A budget for one run out of this finite one.
+
+        It splits δ in the same way, so that a run may ask for the whole of this budget, and it
+        takes no greater a share of δ_extra than of ρ, so that neither runs out first.
+        """
+        run = Budget.of(epsilon, delta, self.set_aside * (delta / self.delta))
+        if not run.is_finite:
+            return run
+        share = (1 - 1e-9) * run.cap.rho / self.cap.rho
+        return replace(run, cap=Cost(run.cap.rho, min(run.set_aside, share * self.set_aside)))

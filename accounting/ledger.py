@@ -48,7 +48,8 @@ class BudgetExhausted(RuntimeError):
 class RunEntry:
     number: int
     unit: str
-    budget: Budget
+    epsilon: float
+    delta: float
     spent: Cost
 
 
@@ -64,7 +65,8 @@ class Ledger:
             budget = self._db.execute("SELECT * FROM budget").fetchone()
             if budget is None or self._db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
                 raise LedgerError(f"the ledger {name} is damaged; restore it from a backup")
-        self.budget = Budget(budget[0], budget[1], Cost(*budget[2:]))
+        epsilon, delta, *cap = budget
+        self.budget = Budget(epsilon, delta, Cost(*cap), cap[1] if epsilon < math.inf else 0.0)
 
     @classmethod
     def create(cls, budget: Budget, path: str | os.PathLike[str] | None = None) -> Self:
@@ -94,11 +96,11 @@ class Ledger:
     def runs(self) -> list[RunEntry]:
         with self._transaction():
             spent = self._spent_by_run()
-            rows = self._db.execute("SELECT * FROM runs ORDER BY run").fetchall()
-        return [
-            RunEntry(run, unit, Budget(epsilon, delta, Cost(*cap)), spent.get(run, Cost()))
-            for run, unit, epsilon, delta, *cap in rows
-        ]
+            rows = self._db.execute("SELECT run, unit, epsilon, delta FROM runs ORDER BY run")
+            return [
+                RunEntry(run, unit, epsilon, delta, spent.get(run, Cost()))
+                for run, unit, epsilon, delta in rows
+            ]
 
     def spent(self) -> Cost:
         with self._transaction():
@@ -114,7 +116,7 @@ class Ledger:
             return math.inf
         left = max(0.0, self.budget.cap.rho - self._total().rho)
         nearest = round(like.epsilon_for(left), 3)
-        if nearest and like.with_epsilon(nearest).cap.rho > left:
+        if nearest and self.budget.portion(nearest, like.delta).cap.rho > left:
             return round(nearest - 0.001, 3)
         return nearest
 
@@ -132,8 +134,8 @@ class Ledger:
         return Run(self, number, budget)
 
     def _check_room(self, budget: Budget, unit: str) -> None:
-        # One record less changes its user's prompt rather than removing it, so a cost that
-        # holds for one kind of unit does not hold for the other.
+        # One record less changes its user's prompt rather than removing it, and one doctor is many
+        # patients. A cost that holds for one kind of unit does not hold for another.
         other = "SELECT unit FROM runs WHERE unit != ?"
         if found := self._db.execute(other, (unit,)).fetchone():
             raise LedgerError(
@@ -145,11 +147,6 @@ class Ledger:
             return
         if not budget.is_finite:
             raise LedgerError(f"the ledger {self._name} takes only private runs; leave it out")
-        if spent.delta_extra + budget.cap.delta_extra > cap.delta_extra:
-            raise LedgerError(
-                f"the ledger {self._name} has too little δ set aside for this aggregator; "
-                "use a smaller δ or a Gaussian aggregator"
-            )
         left = self._room(budget)
         remedy = f"ε = {left:g} would fit" if left else "its budget is used up"
         raise LedgerError(

@@ -1,4 +1,4 @@
-from .accounting.ledger import LedgerError
+from .accounting.ledger import BudgetExhausted, LedgerError
 from .teachers.errors import InputError
 
 
@@ -6,4 +6,4 @@ class SettingsError(ValueError):
     """The settings are invalid or hopeless. The message names the cause and the remedy."""
 
 
-USER_ERRORS = (SettingsError, InputError, LedgerError)
+USER_ERRORS = (SettingsError, InputError, LedgerError, BudgetExhausted)

@@ -21,7 +21,7 @@ from .planning import Group, Plan, Planner, declared_plan
 from .progress import Progress
 from .receipt import build_receipt
 from .report import describe_plan
-from .settings import DEFAULT_DELTA, Settings
+from .settings import Settings
 from .teachers.partition import Unit, cohorts_of, teachers_of, units_by_label
 from .teachers.records import Data, read_records
 from .writer import CohortWriter, Tally
@@ -80,7 +80,7 @@ def generate(
         units = _read_units(data, settings, key)
         if ledger is not None:
             load_model()  # so that a wrong model costs the ledger nothing
-        run = book.start_run(budget, settings.unit)
+        run = book.start_run(budget, settings.ledger_unit)
         plan = plan_for(units, run, noise)
         progress.say(describe_plan(plan))
         for warning in plan.warnings:
@@ -94,14 +94,14 @@ def generate(
 def open_ledger(settings: Settings, path: PathLike | None) -> tuple[Ledger, Budget]:
     """The dataset's ledger, or one for this run alone, and the run's budget, which fits in it."""
     if path is None:
-        budget = settings.budget(DEFAULT_DELTA)
+        budget = settings.budget()
         return Ledger.create(budget), budget
     ledger = Ledger.open(path)
     try:
-        if settings.insecure_noise_seed is not None and ledger.budget.is_finite:
+        if settings.insecure_noise_seed is not None:
             raise SettingsError("a run with a fixed noise seed is not private; leave out --ledger")
-        budget = settings.budget(ledger.budget.delta)
-        ledger.check_room(budget, settings.unit)
+        budget = settings.budget(ledger.budget)
+        ledger.check_room(budget, settings.ledger_unit)
     except BaseException:
         ledger.close()
         raise
@@ -129,6 +129,7 @@ def _read_units(data: Data, settings: Settings, key: bytes) -> Units:
         data,
         text_column=settings.text_column,
         label_column=settings.label_column,
+        labels=settings.labels,
         user_column=settings.user_column,
         encoding=settings.encoding,
     )

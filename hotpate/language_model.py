@@ -48,8 +48,9 @@ def load_language_model(settings: Settings, templates: dict[str | None, Template
         label: PromptBuilder.of(
             template,
             tokenizer,
+            backend,
             chat=chat,
-            room=backend.context_length - settings.max_tokens,
+            max_tokens=settings.max_tokens,
             max_record_tokens=settings.max_record_tokens,
         )
         for label, template in templates.items()

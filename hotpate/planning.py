@@ -125,6 +125,8 @@ class Planner:
             return Plan(settings, self._budget, self._counter, groups, self._warnings(groups))
         refusal = self._refusal(max(sizes))
         if not self._looks_empty(max(sizes)):
+            if self._counter:
+                refusal += f" (counting spent {BUDGET_SHARE:.0%} of this run's budget)"
             return Plan(settings, self._budget, self._counter, groups, refusal=refusal)
         targets = _apportion(settings.num_records or 10, [1] * len(sizes))
         groups = tuple(
@@ -203,7 +205,7 @@ class Planner:
         share = 1 - BUDGET_SHARE if self._counter else 1
 
         def suffices(epsilon: float) -> bool:
-            cap = self._budget.with_epsilon(epsilon).cap
+            cap = Budget.of(epsilon, self._budget.delta, self._budget.set_aside).cap
             return self._can_write(teachers, 1, Cost(share * cap.rho, cap.delta_extra))
 
         found = bisect.bisect_left(candidates, True, key=suffices)

@@ -38,6 +38,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
         "epsilon": finite(plan.budget.epsilon),
         "delta": plan.budget.delta,
         "unit": settings.unit,
+        "user_column": settings.user_column,
         "sampler": settings.sampler,
         "aggregator": settings.aggregator,
         "layout": settings.layout,
@@ -70,7 +71,7 @@ def build_receipt(
     settings = plan.settings
     warnings = [*plan.warnings, *_hearing_warnings(plan, tallies)] if complete else plan.warnings
     if complete and records < plan.records:
-        warnings = [*warnings, _shortfall(plan, records)]
+        warnings = [*warnings, _shortfall(plan, tallies, records)]
     return {
         "format_version": FORMAT_VERSION,
         "hotpate_version": version("hotpate"),
@@ -131,6 +132,7 @@ def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
     return warnings
 
 
-def _shortfall(plan: Plan, records: int) -> str:
-    cause = "records were dropped or " if plan.settings.fallback == "drop" else ""
-    return f"wrote {records} of {plan.records} records: {cause}the budget ran out"
+def _shortfall(plan: Plan, tallies: Tallies, records: int) -> str:
+    ran_out = any(tally.ran_out for group in tallies.values() for tally in group)
+    cause = "the budget ran out" if ran_out else "too many were dropped or blank"
+    return f"wrote {records} of {plan.records} records: {cause}"

@@ -46,7 +46,7 @@ def _are_labels(value: Any) -> bool:
 
 
 EPSILON = _number("a number from 1e-6 to 1e9, or inf", lambda x: 1e-6 <= x <= 1e9 or x == math.inf)
-DELTA = _number("a number from 1e-30 to 0.5", lambda x: 1e-30 <= x <= 0.5)
+DELTA = _number("a number from 1e-12 to 0.5", lambda x: 1e-12 <= x <= 0.5)
 POSITIVE = _number("a number from 0.001 to 1e9", lambda x: 1e-3 <= x <= 1e9)
 COUNT = _whole(1)
 SEED = _whole(0, 2**63 - 1)
@@ -105,9 +105,9 @@ class Settings:
     teachers: int | None = _option(SIZE, COUNT, None, "teachers in a cohort (default: planned)")
     pool_size: int = _option(SIZE, COUNT, 4, "units that a pooled teacher holds on average")
     num_records: int | None = _option(
-        SIZE, COUNT, None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
+        SIZE, _whole(1, 10**7), None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
     )
-    max_tokens: int = _option(SIZE, COUNT, 64, "the longest record to write")
+    max_tokens: int = _option(SIZE, _whole(1, 10**5), 64, "the longest record to write")
     retries: int = _option(SIZE, _whole(0), 3, "further attempts when teachers do not agree")
     fallback: str = _option(
         SIZE, _one_of("public", "drop"), "public", "then: take the public vote, or drop the record"
@@ -150,6 +150,8 @@ class Settings:
             if value is not None or option.default is not None:
                 value = checked(option.name, option.metadata["kind"], value)
                 object.__setattr__(self, option.name, value)
+        if self.sigma and not self.teachers:
+            raise SettingsError("--sigma needs --teachers, the votes that the noise is set against")
         if self.labels is not None:
             labels = tuple(str(label).strip() for label in self.labels)
             if not labels or "" in labels or len(set(map(fold, labels))) < len(labels):
@@ -160,8 +162,15 @@ class Settings:
     def unit(self) -> str:
         return "user" if self.user_column else "record"
 
-    def budget(self, default_delta: float) -> Budget:
-        return Budget.of(self.epsilon, self.delta or default_delta)
+    @property
+    def ledger_unit(self) -> str:
+        return f"user of the column {fold(self.user_column)!r}" if self.user_column else "record"
+
+    def budget(self, whole: Budget | None = None) -> Budget:
+        """The run's budget, alone or as a portion of a ledger's."""
+        if whole is not None and whole.is_finite:
+            return whole.portion(self.epsilon, self.delta or whole.delta)
+        return Budget.of(self.epsilon, self.delta or DEFAULT_DELTA)
 
     def check_for_generation(self) -> None:
         """What `generate` needs beyond what `plan` does."""

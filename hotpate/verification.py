@@ -5,7 +5,6 @@ import json
 import math
 import os
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,12 @@ from .output import RECEIPT, SYNTHETIC
 from .receipt import FORMAT_VERSION
 from .teachers.formats import read_text
 
+_SUMMARY = ("private", "epsilon", "delta", "unit", "records", "complete", "synthetic_sha256")
+
 
 @dataclass(frozen=True)
 class Verdict:
-    receipt: dict[str, Any]
+    receipt: dict[str, Any]  # its main claims
     recomputed_epsilon: float
     problems: list[str]
 
@@ -33,6 +34,7 @@ def verify(directory: str | os.PathLike[str]) -> Verdict:
         receipt = json.loads(text)
         if receipt["format_version"] > FORMAT_VERSION:
             raise SettingsError(f"{path} was written by a newer hotpate; upgrade to verify it")
+        summary = {name: receipt[name] for name in _SUMMARY}
         epsilon, problems = _check_promise(receipt)
         problems += _check_records(receipt, Path(directory) / SYNTHETIC)
     except SettingsError:
@@ -42,41 +44,54 @@ def verify(directory: str | os.PathLike[str]) -> Verdict:
             f"{path} is not a whole hotpate receipt ({type(error).__name__}: {error}); "
             "get a new copy"
         ) from error
-    return Verdict(receipt, epsilon, problems)
+    return Verdict(summary, epsilon, problems)
 
 
 def _check_promise(receipt: dict[str, Any]) -> tuple[float, list[str]]:
-    problems, cohort_costs = [], []
+    problems, most, least = [], Cost(), Cost()
     for group in receipt["groups"]:
         if group["mechanism"] is None:
             if group["heard"]:
                 problems.append("data was heard without a mechanism to pay for it")
-        else:
-            mechanism = MECHANISMS[receipt["aggregator"]](**group["mechanism"])
-            cohort_costs.append(mechanism.cost)
-            if mechanism.layout != receipt["layout"]:
-                problems.append("a cohort is priced for another layout than the run's")
-            if max(group["attempts"], default=0) > mechanism.attempt_limit:
-                problems.append("a cohort made more attempts than it paid for")
+            continue
+        mechanism = MECHANISMS[receipt["aggregator"]](**group["mechanism"])
+        attempts = max(group["attempts"], default=0)
+        most, least = most.maximum(mechanism.cost), least.maximum(mechanism.least_cost(attempts))
+        if mechanism.layout != receipt["layout"]:
+            problems.append("a cohort is priced for another layout than the run's")
+        if attempts > mechanism.attempt_limit:
+            problems.append("a cohort made more attempts than it paid for")
     shared = Counter(receipt["count"]["sigma"]).cost if receipt["count"] else Cost()
-    cost = shared + reduce(Cost.maximum, cohort_costs, Cost())
 
-    epsilon = math.inf
-    if cost.delta_extra < receipt["delta"] < 1 and not receipt["insecure_noise_seed"]:
-        epsilon = epsilon_of(cost.rho, conversion_delta(receipt["delta"], cost.delta_extra))
+    epsilon = _epsilon(shared + most, receipt)
     if receipt["private"]:
+        spent, budget = Cost(**receipt["spent"]), Cost(**receipt["budget"])
         if not epsilon <= receipt["epsilon"]:
             problems.append(f"the parameters give ε = {epsilon:.4g}, more than the receipt claims")
-        if not Cost(**receipt["spent"]).within(Cost(**receipt["budget"])):
+        elif not _epsilon(budget, receipt) <= receipt["epsilon"]:
+            problems.append("the budget is larger than the receipt's (ε, δ) allows")
+        if not spent.within(budget):
             problems.append("more was spent than the budget")
+        if not (shared + least).within(spent):
+            problems.append("the attempts cost more than was spent")
     return epsilon, problems
 
 
+def _epsilon(cost: Cost, receipt: dict[str, Any]) -> float:
+    if receipt["insecure_noise_seed"] or not cost.delta_extra < receipt["delta"] < 1:
+        return math.inf
+    return epsilon_of(cost.rho, conversion_delta(receipt["delta"], cost.delta_extra))
+
+
 def _check_records(receipt: dict[str, Any], path: Path) -> list[str]:
+    if receipt["records"] > sum(group["records_planned"] for group in receipt["groups"]):
+        return ["there are more records than the cohorts were to write"]
     if receipt["synthetic_sha256"] is None and not receipt["complete"]:  # a run that was killed
         return []
     if not path.is_file():
         return [f"{SYNTHETIC} is missing"]
-    with path.open("rb") as file:
-        matches = hashlib.file_digest(file, "sha256").hexdigest() == receipt["synthetic_sha256"]
-    return [] if matches else [f"{SYNTHETIC} is not the file that this run wrote"]
+    content = path.read_bytes()
+    found = (hashlib.sha256(content).hexdigest(), content.count(b"\n"))
+    if found != (receipt["synthetic_sha256"], receipt["records"]):
+        return [f"{SYNTHETIC} is not the file that the receipt describes"]
+    return []

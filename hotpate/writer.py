@@ -1,7 +1,6 @@
 """The generation loop. Private values enter at `teachers` and end at `aggregate`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from .accounting.ledger import BudgetExhausted
@@ -22,6 +21,7 @@ class Tally:
     attempts: int = 0
     heard: int = 0
     not_public: int = 0  # answers that differ from the public vote
+    ran_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class CohortWriter:
     def records(self, quota: int) -> Iterator[str]:
         """Up to `quota` texts. One that the budget cannot finish is lost."""
         written = 0
-        with suppress(BudgetExhausted):
+        try:
             for _ in range(quota * _TRIES_PER_RECORD):
                 if written < quota and (text := self._record()):
                     written += 1
                     yield text
+        except BudgetExhausted:
+            self.tally.ran_out = True
 
     def _record(self) -> str | None:
         tokens: list[int] = []

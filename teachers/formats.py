@@ -28,10 +28,10 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
     except LookupError:
         raise InputError(f"unknown encoding {encoding}; try utf-8, utf-16 or cp1252") from None
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-    raise InputError(
-        f"{path}, line {line} is not {encoding}; save the file as UTF-8 or pass --encoding"
-    )
+        place = ", line " + str(error.object.count(b"\n", 0, error.start) + 1)
+    except UnicodeError:
+        place = ""
+    raise InputError(f"{path}{place} is not {encoding}; save the file as UTF-8 or pass --encoding")
 
 
 def _lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -73,6 +73,12 @@ def _delimited(path: Path, encoding: str) -> Table:
                     f"{path}, {place} has more fields than the header; "
                     "quote fields that hold the separator, and start the file with its header"
                 )
+            # Many programs write .tsv with no quoting, so this is more likely several rows.
+            if reader.dialect.delimiter == "\t" and any("\t" in c and "\n" in c for c in cells):
+                raise InputError(
+                    f"{path}, {place} opens a quote that takes in the rows after it; "
+                    "remove the quote, or save the data as .csv or .jsonl"
+                )
             yield place, dict(zip(header, cells, strict=False))
 
     return Table(mappings(), header or None)
@@ -80,8 +86,8 @@ def _delimited(path: Path, encoding: str) -> Table:
 
 def _parse_json(text: str, path: Path, first_line: int) -> object:
     try:
-        # Numbers stay as typed, so that long user ids are not rounded into one.
-        return json.loads(text, parse_int=str, parse_float=str)
+        # Numbers stay text, so that long user ids are not rounded into one. 7.0 is user 7.
+        return json.loads(text, parse_int=str, parse_float=lambda x: x.removesuffix(".0"))
     except json.JSONDecodeError as error:
         line, cause = first_line + error.lineno - 1, error.msg.removesuffix(" at")
     except RecursionError:
@@ -112,7 +118,7 @@ def _parquet(path: Path, encoding: str) -> Table:
     try:
         table = pyarrow.parquet.read_table(path)
         return numbered(table.to_pylist(), table.column_names)
-    except (OSError, ValueError):
+    except (OSError, OverflowError, ValueError):
         raise InputError(f"cannot read {path} as Parquet; check the path and the file") from None
 
 

@@ -61,12 +61,20 @@ class PromptBuilder:
     space: str  # the head's last space, which most tokenizers join to the word after it
     separator: str
     record_tokens: int
+    vocabulary_size: int
 
     @classmethod
     def of(
-        cls, template: Template, tokenizer: Any, *, chat: bool, room: int, max_record_tokens: int
+        cls,
+        template: Template,
+        tokenizer: Any,
+        backend: Backend,
+        *,
+        chat: bool,
+        max_tokens: int,
+        max_record_tokens: int,
     ) -> "PromptBuilder":
-        """`room` is the longest that a prompt may be."""
+        room = backend.context_length - max_tokens
         teacher = template.before.replace(_SLOT, "") + _SLOT + template.after
         public = template.public
         if chat:
@@ -85,7 +93,16 @@ class PromptBuilder:
             )
         space = " " * before.endswith(" ")
         limit = min(free, max_record_tokens)
-        return cls(tokenizer, head, tail, public_tokens, space, template.separator, limit)
+        return cls(
+            tokenizer,
+            head,
+            tail,
+            public_tokens,
+            space,
+            template.separator,
+            limit,
+            backend.vocabulary_size,
+        )
 
     @property
     def shared(self) -> list[int]:
@@ -102,6 +119,8 @@ class PromptBuilder:
             split_special_tokens=True,
             verbose=False,  # its warning would give a private text's length
         )
+        # A tokenizer may know tokens that its model does not, and one record must not stop a run.
+        body = [token for token in body if token < self.vocabulary_size]
         return [*self.head, *body[: self.record_tokens], *self.tail]
 
 

@@ -31,10 +31,11 @@ def read_records(
     *,
     text_column: str | None = None,
     label_column: str | None = None,
+    labels: Sequence[str] | None = None,
     user_column: str | None = None,
     encoding: str = "utf-8",
 ) -> list[Record]:
-    """Rows with no text are left out."""
+    """Rows with no text are left out, and so are those with none of `labels`, if given."""
     table = _as_table(data, encoding)
     text_column = text_column or _default_text_column(table.header)
     wanted = {"text": text_column, "label": label_column, "user": user_column}
@@ -42,6 +43,7 @@ def read_records(
     if table.header is not None:
         _check_header(table.header, columns)
 
+    declared = {fold(label) for label in labels or ()}
     records, has_rows = [], False
     seen: set[str] = set()
     for place, row in table.rows:
@@ -52,6 +54,8 @@ def read_records(
         )
         has_rows = True
         seen.update(role for role, name in columns.items() if fold(name) in cells)
+        if declared and fold(_string(cells.get(fold(label_column)), place)) not in declared:
+            continue
         values = {role: _string(cells.get(fold(name)), place) for role, name in columns.items()}
         if not values["text"]:
             continue
@@ -108,6 +112,8 @@ def _string(value: object, place: str) -> str:
         # One missing value turns a DataFrame's whole column of integers into floats.
         if math.isnan(value):
             return ""
+        if isinstance(value, float) and abs(value) >= 2**53:
+            raise InputError(f"{place} holds a number too large to be exact; read it as text")
         value = int(value) if float(value).is_integer() else value  # type: ignore[call-overload]
     elif isinstance(value, Iterable) and not isinstance(value, str):
         raise InputError(f"{place} holds a list or an object where a text belongs; flatten it")

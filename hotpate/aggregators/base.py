@@ -64,6 +64,10 @@ class Mechanism(ABC):
     def cost(self) -> Cost:
         """The most that one cohort can be charged."""
 
+    @abstractmethod
+    def least_cost(self, attempts: int) -> Cost:
+        """What a cohort that made so many attempts was certainly charged."""
+
     @property
     @abstractmethod
     def attempt_limit(self) -> float:

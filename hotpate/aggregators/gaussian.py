@@ -58,6 +58,9 @@ class Gaussian(Mechanism):
         steps = self.steps_per_cohort
         return Cost(math.inf) if steps is None else self.step_cost.times(steps)
 
+    def least_cost(self, attempts: int) -> Cost:
+        return self.step_cost.times(attempts)
+
     @property
     def attempt_limit(self) -> float:
         return math.inf if self.steps_per_cohort is None else self.steps_per_cohort

@@ -3,6 +3,7 @@ from contextlib import closing
 
 from ..accounting.budget import Budget
 from ..accounting.ledger import FORMAT_VERSION, Ledger
+from ..errors import SettingsError
 from ..receipt import cost_fields, finite
 from ..settings import DEFAULT_DELTA, DELTA, EPSILON, checked
 from .options import Commands, add_command, add_json_flag, show
@@ -15,6 +16,11 @@ def register(commands: Commands) -> None:
     init.add_argument("file", metavar="FILE")
     init.add_argument("--epsilon", type=float, required=True, help="for all runs together")
     init.add_argument("--delta", type=float, default=DEFAULT_DELTA, help="(default: 1e-6)")
+    init.add_argument(
+        "--delta-extra",
+        type=float,
+        help="the part of δ kept for mechanisms that spend δ directly (default: a tenth)",
+    )
     init.set_defaults(json=False)
     status = add_command(actions, "show", "what is spent and what is left", run_show)
     status.add_argument("file", metavar="FILE")
@@ -24,7 +30,10 @@ def register(commands: Commands) -> None:
 def run_init(arguments: argparse.Namespace) -> int:
     epsilon = checked("epsilon", EPSILON, arguments.epsilon)
     delta = checked("delta", DELTA, arguments.delta)
-    Ledger.create(Budget.of(epsilon, delta), arguments.file).close()
+    set_aside = delta / 10 if arguments.delta_extra is None else arguments.delta_extra
+    if not 0 <= set_aside <= 0.9 * delta:
+        raise SettingsError("--delta-extra must lie between 0 and nine tenths of --delta")
+    Ledger.create(Budget.of(epsilon, delta, set_aside), arguments.file).close()
     return run_show(arguments)
 
 
@@ -43,8 +52,8 @@ def run_show(arguments: argparse.Namespace) -> int:
             {
                 "run": run.number,
                 "unit": run.unit,
-                "epsilon": finite(run.budget.epsilon),
-                "delta": run.budget.delta,
+                "epsilon": finite(run.epsilon),
+                "delta": run.delta,
                 "spent": cost_fields(run.spent),
             }
             for run in runs
@@ -53,7 +62,7 @@ def run_show(arguments: argparse.Namespace) -> int:
     lines = [
         f"Ledger {arguments.file}: ε = {budget.epsilon:g}, δ = {budget.delta:g} for all runs",
         *(
-            f"  run {run.number}: ε = {run.budget.epsilon:g} for each {run.unit}, "
+            f"  run {run.number}: ε = {run.epsilon:g} for each {run.unit}, "
             f"spent ρ = {run.spent.rho:.4g}"
             for run in runs
         ),

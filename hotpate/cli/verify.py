@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     receipt = verdict.receipt
     facts = {
         "valid": not verdict.problems,
-        **{name: receipt[name] for name in ("private", "epsilon", "delta", "unit", "complete")},
+        **receipt,
         "recomputed_epsilon": finite(verdict.recomputed_epsilon),
         "problems": verdict.problems,
     }
@@ -28,6 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
         if receipt["private"]:
             words += f"\n  the parameters give ε = {verdict.recomputed_epsilon:.4g}"
         if not receipt["complete"]:
-            words += "\n  the run stopped early; the promise covers what it wrote"
+            words += "\n  the run was stopped early; where it stopped lies outside the promise"
+        if receipt["synthetic_sha256"] is None:
+            words += "\n  the records are unchecked: the receipt has no hash of them"
     show(arguments, facts, words)
     return 1 if verdict.problems else 0

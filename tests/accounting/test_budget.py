@@ -37,6 +37,14 @@ def test_the_independent_check_notices_noise_30_percent_small():
 
 
 def test_delta_that_is_set_aside_is_not_converted():
-    budget = Budget.of(1, 1e-6, delta_extra=5e-7)
+    budget = Budget.of(1, 1e-6, set_aside=5e-7)
     assert budget.cap.rho == pytest.approx(Budget.of(1, 5e-7).cap.rho)
     assert budget.epsilon_for(budget.cap.rho) == pytest.approx(1)
+
+
+def test_a_portion_may_be_the_whole_and_takes_like_shares_of_both_caps():
+    whole = Budget.of(8, 1e-6, set_aside=1e-7)
+    assert whole.portion(8, 1e-6).cap.within(whole.cap)
+    part = whole.portion(2, 1e-6).cap
+    assert part.delta_extra / 1e-7 == pytest.approx(part.rho / whole.cap.rho)
+    assert whole.portion(2, 1e-9).cap.delta_extra == pytest.approx(1e-10)

@@ -137,6 +137,14 @@ def test_a_second_run_cannot_pass_the_ledger_s_budget(run, cli, tmp_path):
     assert (facts["spent"], len(facts["runs"])) == (first["spent"], 1)
 
 
+def test_a_ledger_keeps_to_one_user_column(run, cli, tmp_path):
+    cli("ledger", "init", tmp_path / "ledger.db", "--epsilon", 500)
+    rows = [{"text": text, "patient": text, "doctor": text[-1]} for text in TEXTS]
+    run(rows, ledger=tmp_path / "ledger.db", user_column="patient")
+    with pytest.raises(ValueError, match="same unit"):
+        run(rows, ledger=tmp_path / "ledger.db", user_column="doctor")
+
+
 @pytest.mark.parametrize(
     "mistake",
     [

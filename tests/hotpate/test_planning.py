@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from hotpate.accounting.budget import epsilon_of
@@ -20,7 +20,7 @@ STEPS = {0.1: (0, 2, 10), 1: (12, 199, 761), 4: (159, 2548, 9720), 8: (538, 8620
 def planned(sizes, counted=False, **options):
     labels = [str(index) for index in range(len(sizes))] if len(sizes) > 1 else None
     settings = Settings(labels=labels, **options)
-    budget = settings.budget(1e-6)
+    budget = settings.budget()
     return Planner(settings, budget, Counter.within(budget) if counted else None).plan(sizes)
 
 
@@ -45,6 +45,7 @@ def test_the_steps_that_a_budget_buys(epsilon):
     sigma=st.none() | st.floats(0.1, 100),
 )
 def test_no_plan_overspends(sizes, counted, **options):
+    assume(options["teachers"] or not options["sigma"])
     plan = planned(sizes, counted, **options)
     shared = plan.counter.cost if plan.counter else Cost()
     for group in plan.groups:

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from models import REAL_MODEL
 from transformers import AutoTokenizer
 
 from hotpate.language_model import templates_by_label
@@ -19,8 +20,9 @@ def chat_tokenizer():
 
 
 def builder(tokenizer, template=TEMPLATE, chat=False, room=500, max_record_tokens=50):
+    limits = SimpleNamespace(context_length=room + 1, vocabulary_size=49152)
     return PromptBuilder.of(
-        template, tokenizer, chat=chat, room=room, max_record_tokens=max_record_tokens
+        template, tokenizer, limits, chat=chat, max_tokens=1, max_record_tokens=max_record_tokens
     )
 
 
@@ -75,6 +77,12 @@ def test_a_long_record_is_cut_and_the_cue_survives(tokenizer, capfd):
     assert len(prompt) == 40
     assert tokenizer.decode(prompt).endswith("Another:")
     assert capfd.readouterr().err == ""
+
+
+def test_a_token_that_the_model_lacks_is_left_out():
+    extended = AutoTokenizer.from_pretrained(REAL_MODEL)
+    extended.add_tokens(["<extra>"])
+    assert builder(extended).prompt(["one<extra>"]) == builder(extended).prompt(["one"])
 
 
 def test_a_template_file_from_windows(tmp_path):

@@ -88,6 +88,7 @@ def test_half_a_surrogate_pair_becomes_text(tmp_path):
         ("a.csv", 'text\nfine\n"SECRET\nmore\n', "line 3 has an unbalanced quote"),
         ("a.csv", "text\nfine\nSECRET, more\n", "line 3 has more fields"),
         ("a.csv", "text\nSECRET café\n".encode("cp1252"), "line 2 is not utf-8"),
+        ("a.tsv", 'id\ttext\n1\t"SECRET\n2\t15"\n', "line 2 opens a quote"),
         ("a.jsonl", '"fine"\n{"text": SECRET}\n', "line 2 is not valid JSON"),
         ("a.jsonl", '{"SECRET": "x"}\n', "no column 'text'"),
         ("a.jsonl", '{"text": ["SECRET"]}\n', "line 1 holds a list"),
@@ -113,3 +114,16 @@ def test_a_text_passed_in_place_of_a_path_is_not_repeated():
 def test_a_row_without_its_user_is_refused():
     with pytest.raises(InputError, match="row 2 has no value"):
         read([ROWS[0], {"text": "x", "kind": "a"}])
+
+
+def test_a_row_with_an_undeclared_label_cannot_stop_a_run():
+    rows = [ROWS[0], {"text": ["x"], "kind": "other"}]
+    assert read_records(rows, label_column="kind", labels=["A"], user_column="who") == EXPECTED[:1]
+
+
+def test_numeric_users_are_neither_split_nor_merged(tmp_path):
+    rows = [{"text": "x", "kind": "a", "who": who} for who in (7, 7.0, 2**60, 2**60 + 1)]
+    users = [record.user for record in read(saved(tmp_path, "a.json", json.dumps(rows)))]
+    assert users == ["7", "7", str(2**60), str(2**60 + 1)]
+    with pytest.raises(InputError, match="too large to be exact"):
+        read(pd.DataFrame(rows))
