@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
             labels=_THEMES,
             hide_labels=True,
             num_records=16,
-            max_tokens=32,
+            max_tokens=24,
             model=arguments.model,
             out=arguments.out,
         )
