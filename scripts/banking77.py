@@ -34,7 +34,7 @@ def synthesize(data: Any, out: Path, arguments: argparse.Namespace) -> list[dict
             labels=INTENTS,
             hide_labels=True,
             num_records=arguments.num_records,
-            max_tokens=32,
+            max_tokens=20,
             model=arguments.model,
             out=out,
         )
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder with train.csv")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--num-records", type=int, default=100)
+    parser.add_argument("--num-records", type=int, default=50)
     arguments = parser.parse_args()
 
     train = arguments.data / "train.csv"
