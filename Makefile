@@ -8,17 +8,17 @@ demo: $(READY)
 	$(BIN)/hotpate demo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # mypy does not follow pyproject.toml's package-dir, so it checks a tree of links.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
-	cp -rs $(CURDIR)/hotpate $(CURDIR)/scripts build/typed/
+	cp -rs $(CURDIR)/hotpate $(CURDIR)/scripts $(CURDIR)/examples build/typed/
 	cp -rs $(CURDIR)/accounting $(CURDIR)/teachers build/typed/hotpate/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache hotpate scripts
+		--cache-dir ../../.mypy_cache hotpate scripts examples
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

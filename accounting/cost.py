@@ -12,9 +12,9 @@ def round_up(exact: Fraction) -> float:
 
 
 def _add_up(first: float, second: float) -> float:
-    if math.isinf(first + second):
-        return math.inf
-    return round_up(Fraction(first) + Fraction(second))
+    total = first + second
+    rounded_down = math.isfinite(total) and math.fsum((first, second, -total)) > 0
+    return math.nextafter(total, math.inf) if rounded_down else total
 
 
 @dataclass(frozen=True)

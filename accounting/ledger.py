@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from .budget import Budget
 from .cost import Cost
@@ -42,6 +42,11 @@ class LedgerError(ValueError):
 
 class BudgetExhausted(RuntimeError):
     """A charge was refused. Nothing was spent on it."""
+
+
+class Account(Protocol):
+    def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
+        """Record `cost` durably, or raise BudgetExhausted and record nothing."""
 
 
 @dataclass(frozen=True)
@@ -153,17 +158,19 @@ class Ledger:
             f"the ledger {self._name} has no room for ε = {budget.epsilon:g}; {remedy}"
         )
 
-    def _charge(self, run: "Run", cohort: str, cost: Cost) -> None:
+    def _charge(self, run: "Run", cohort: str, cost: Cost, then: Cost | None) -> None:
         with self._transaction():
-            key = (run.number, cohort)
+            key, write = (run.number, cohort), "REPLACE INTO spent VALUES (?, ?, ?, ?)"
             query = "SELECT rho, delta_extra FROM spent WHERE run = ? AND cohort = ?"
-            before = Cost(*self._db.execute(query, key).fetchone() or ())
-            self._db.execute("REPLACE INTO spent VALUES (?, ?, ?, ?)", key + astuple(before + cost))
+            after = Cost(*self._db.execute(query, key).fetchone() or ()) + cost
+            self._db.execute(write, key + astuple(after + then if then else after))
             by_run = self._spent_by_run()
             if not by_run[run.number].within(run.budget.cap):
                 raise BudgetExhausted("the run's budget is spent")
             if not sum(by_run.values(), Cost()).within(self.budget.cap):
                 raise BudgetExhausted("the ledger's budget is spent")
+            if then:
+                self._db.execute(write, key + astuple(after))
 
     def _total(self) -> Cost:
         return sum(self._spent_by_run().values(), Cost())
@@ -194,26 +201,25 @@ class Run:
     number: int
     budget: Budget
 
-    def shared_account(self) -> "Account":
+    def shared_account(self) -> Account:
         """For mechanisms that may read any unit."""
-        return Account(self, _SHARED)
+        return _LedgerAccount(self, _SHARED)
 
-    def cohort_account(self, cohort: int) -> "Account":
+    def cohort_account(self, cohort: int) -> Account:
         """For mechanisms that read only this cohort, whose units are in no other."""
-        return Account(self, str(cohort))
+        return _LedgerAccount(self, str(cohort))
 
     def spent(self) -> Cost:
         return next(entry.spent for entry in self.ledger.runs() if entry.number == self.number)
 
 
 @dataclass(frozen=True)
-class Account:
+class _LedgerAccount:
     run: Run
     cohort: str
 
-    def charge(self, cost: Cost) -> None:
-        """Record `cost` durably, or raise BudgetExhausted and record nothing."""
-        self.run.ledger._charge(self.run, self.cohort, cost)
+    def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
+        self.run.ledger._charge(self.run, self.cohort, cost, leaving_room_for)
 
 
 def _row(budget: Budget) -> tuple[float, ...]:

@@ -3,6 +3,19 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
+from .accounting.ledger import BudgetExhausted
+from .arrays import count_votes
+from .dropin import Aggregator, noisy_max
 from .generation import Result, generate
+from .samplers import CoordinatedSampler, IndependentSampler
 
-__all__ = ["Result", "generate"]
+__all__ = [
+    "Aggregator",
+    "BudgetExhausted",
+    "CoordinatedSampler",
+    "IndependentSampler",
+    "Result",
+    "count_votes",
+    "generate",
+    "noisy_max",
+]

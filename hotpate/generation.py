@@ -10,10 +10,10 @@ from functools import cache, partial
 from typing import Any
 
 from .accounting.budget import Budget
-from .accounting.ledger import Ledger, Run
+from .accounting.ledger import Run
 from .aggregators.base import Aggregate, Answer, Ballot
+from .budgeting import open_ledger
 from .counting import Counter
-from .errors import SettingsError
 from .language_model import LanguageModel, load_language_model, templates_by_label
 from .noise import Noise
 from .output import Output
@@ -34,7 +34,7 @@ Units = dict[str | None, list[Unit]]
 class Result:
     """What a run released. `records` are the lines of synthetic.jsonl."""
 
-    records: list[dict[str, str]]
+    records: list[dict[str, Any]]
     receipt: dict[str, Any]
 
     @property
@@ -70,11 +70,11 @@ def generate(
     settings = Settings(epsilon=epsilon, describe=describe, **options)
     settings.check_for_generation()
     load_model = cache(partial(load_language_model, settings, templates_by_label(settings)))
-    output, progress = Output(out), Progress(quiet)
+    output, progress = Output(out, settings.is_private), Progress(quiet)
     noise = Noise(settings.insecure_noise_seed)
     key = noise.key()
 
-    book, budget = open_ledger(settings, ledger)
+    book, budget = open_ledger(settings, ledger, settings.ledger_unit)
     with closing(book):
         plan_for = _planning(settings, budget)
         units = _read_units(data, settings, key)
@@ -89,23 +89,6 @@ def generate(
     for warning in receipt["warnings"][len(plan.warnings) :]:
         warnings.warn(warning, stacklevel=2)
     return Result(output.records, receipt)
-
-
-def open_ledger(settings: Settings, path: PathLike | None) -> tuple[Ledger, Budget]:
-    """The dataset's ledger, or one for this run alone, and the run's budget, which fits in it."""
-    if path is None:
-        budget = settings.budget()
-        return Ledger.create(budget), budget
-    ledger = Ledger.open(path)
-    try:
-        if settings.insecure_noise_seed is not None:
-            raise SettingsError("a run with a fixed noise seed is not private; leave out --ledger")
-        budget = settings.budget(ledger.budget)
-        ledger.check_room(budget, settings.ledger_unit)
-    except BaseException:
-        ledger.close()
-        raise
-    return ledger, budget
 
 
 def _planning(settings: Settings, budget: Budget) -> Callable[[Units, Run, Noise], Plan]:
@@ -220,4 +203,5 @@ class _Job:
 
 
 def _public_vote(ballot: Ballot) -> Answer:
+    assert ballot.public_scores is not None
     return Answer(int(ballot.public_scores.argmax()), heard=False)

@@ -24,6 +24,15 @@ class Noise:
     def generator(self) -> np.random.Generator:
         return np.random.Generator(ChaCha(key=int.from_bytes(self.key()), rounds=20))
 
+    def add_gaussian(self, counts: NDArray[np.int64], sigma: float) -> NDArray[np.float64]:
+        return counts + self.generator().normal(0.0, sigma, len(counts))
+
+    def add_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.float64]:
+        return counts + self.generator().laplace(0.0, scale, len(counts))
+
+    def add_discrete_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.int64]:
+        return counts + discrete_laplace(self.generator(), scale, len(counts))
+
 
 def discrete_laplace(rng: np.random.Generator, scale: float, size: int) -> NDArray[np.int64]:
     """Integers with P(z) ∝ exp(−|z| / scale): the difference of two geometric variables."""

@@ -15,8 +15,9 @@ RECEIPT = "receipt.json"
 class Output:
     """Collects records and, if given a folder, writes each one there as it is finished."""
 
-    def __init__(self, directory: str | os.PathLike[str] | None) -> None:
-        self.records: list[dict[str, str]] = []
+    def __init__(self, directory: str | os.PathLike[str] | None, private: bool) -> None:
+        self.records: list[dict[str, Any]] = []
+        self._mark = {} if private else {"private": False}
         self._digest = hashlib.sha256()
         self._directory = None if directory is None else Path(directory)
         if self._directory is None:
@@ -41,7 +42,7 @@ class Output:
             self.write_receipt(receipt)
 
     def add(self, text: str, label: str | None) -> None:
-        record = {"text": text} if label is None else {"text": text, "label": label}
+        record = {"text": text, **({} if label is None else {"label": label}), **self._mark}
         line = (json.dumps(record) + "\n").encode()
         if self._directory is not None:
             with (self._directory / SYNTHETIC).open("ab") as file:

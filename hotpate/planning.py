@@ -10,7 +10,7 @@ from fractions import Fraction
 from .accounting.budget import Budget
 from .accounting.cost import Cost
 from .aggregators import MECHANISMS
-from .aggregators.base import Mechanism, Sizing
+from .aggregators.base import Mechanism
 from .counting import BUDGET_SHARE, Counter
 from .errors import SettingsError
 from .settings import DEFAULT_NUM_RECORDS, Settings
@@ -54,10 +54,6 @@ class Plan:
         return sum(group.records for group in self.groups)
 
     @property
-    def is_private(self) -> bool:
-        return self.budget.is_finite and self.settings.insecure_noise_seed is None
-
-    @property
     def tokens(self) -> float:
         """What the budget buys over all cohorts of the labels that write."""
         return sum(cohorts * tokens for cohorts, tokens in self._capacities())
@@ -96,6 +92,23 @@ def declared_plan(settings: Settings, budget: Budget) -> Plan:
             f"{' under each label' if settings.labels else ''}; lower --teachers"
         )
     return Planner(settings, budget, None).plan([settings.records // labels] * labels)
+
+
+def alternatives(plan: Plan) -> dict[str, float]:
+    """The tokens that one cohort of the plan's size could write with each private aggregator."""
+    mechanism = plan.groups[0].mechanism
+    assert mechanism is not None
+    tokens = {}
+    for name, kind in MECHANISMS.items():
+        if kind.is_private:
+            settings = Settings(
+                epsilon=plan.budget.epsilon,
+                delta=plan.budget.delta,
+                aggregator=name,
+                layout=mechanism.layout,
+            )
+            tokens[name] = settings.mechanism(mechanism.teachers, settings.budget().cap).tokens
+    return tokens
 
 
 class Planner:
@@ -140,13 +153,8 @@ class Planner:
         margin = _COUNT_MARGIN * self._count_sigma
         return self._counter is not None and size <= margin <= SMALLEST_CHOSEN_COHORT
 
-    def _mechanism(self, teachers: int, cap: Cost, tokens_needed: int | None = None) -> Mechanism:
-        settings = self._settings
-        sizing = Sizing(settings.layout, max(1, teachers), cap, settings.sigma, tokens_needed)
-        return MECHANISMS[settings.aggregator].calibrate(sizing)
-
     def _can_write(self, teachers: int, records: int, cap: Cost) -> bool:
-        tokens = self._mechanism(teachers, cap).tokens
+        tokens = self._settings.mechanism(teachers, cap).tokens
         return teachers > 0 and tokens >= records * self._settings.max_tokens
 
     def _most_teachers(self, size: int) -> int:
@@ -158,7 +166,9 @@ class Planner:
     def _group(self, label: str | None, size: int, records: int) -> Group:
         if teachers := self._settings.teachers:
             shares = max(Fraction(1), Fraction(size, teachers * self._units_per_teacher))
-            return Group(label, size, shares, records, self._mechanism(teachers, self._cap))
+            return Group(
+                label, size, shares, records, self._settings.mechanism(teachers, self._cap)
+            )
         # A token costs one forward pass a teacher, so take the smallest cohorts that suffice.
         available = self._most_teachers(size)
         cohorts = bisect.bisect_left(
@@ -170,7 +180,9 @@ class Planner:
         )
         cohorts = max(1, cohorts)
         tokens_needed = -(-records // cohorts) * self._settings.max_tokens
-        mechanism = self._mechanism(available // cohorts, self._cap, tokens_needed)
+        mechanism = self._settings.mechanism(
+            available // cohorts, self._cap, tokens_needed=tokens_needed
+        )
         return Group(label, size, Fraction(cohorts), records, mechanism)
 
     def _warnings(self, groups: Sequence[Group]) -> tuple[str, ...]:
@@ -187,6 +199,8 @@ class Planner:
                 warnings.append(f"{name} gets no records; raise --num-records")
             elif 2 * (group.size + 2 * self._count_sigma) < group.mechanism.teachers:
                 warnings.append(f"{about}, far fewer than the teachers; lower --teachers")
+        if not MECHANISMS[settings.aggregator].is_private:
+            warnings.append(f"{settings.aggregator} gives k-anonymity, not differential privacy")
         if self._budget.is_finite and self._budget.delta * sum(g.size for g in groups) >= 1:
             warnings.append(f"δ is not below 1 / {settings.unit}s; pass a smaller --delta")
         return tuple(warnings)
@@ -206,7 +220,7 @@ class Planner:
 
         def suffices(epsilon: float) -> bool:
             cap = Budget.of(epsilon, self._budget.delta, self._budget.set_aside).cap
-            return self._can_write(teachers, 1, Cost(share * cap.rho, cap.delta_extra))
+            return self._can_write(teachers, 1, Cost(share * cap.rho, self._cap.delta_extra))
 
         found = bisect.bisect_left(candidates, True, key=suffices)
         return candidates[found] if found < len(candidates) else None
@@ -223,13 +237,19 @@ class Planner:
             have = f"{'about ' * bool(self._counter)}{size:,} {units}"
             have += f" (a noisy count, ±{self._count_sigma:,.0f})" * bool(self._counter)
             needed = f"{self._needed_units():,} {units}"
-        remedies = ["a larger --sigma" if settings.sigma else needed]
+        overridden = settings.sigma or self._needed_teachers() == _LARGEST_SIZE
+        remedies = [
+            "other values of --sigma, --threshold or --max-attempts" if overridden else needed
+        ]
         surely_there = max(0, math.floor(size - 2 * self._count_sigma))
         if epsilon := self._needed_epsilon(self._most_teachers(surely_there)):
             remedies.append(f"ε = {epsilon:g}")
+        if settings.aggregator != "guided" and self._budget.is_finite:
+            remedies.append("--aggregator guided, which needs the least")
         return (
             f"at ε = {settings.epsilon:g}, {have} cannot write one record of "
-            f"{settings.max_tokens} tokens; that takes {' or '.join(remedies)}"
+            f"{settings.max_tokens} tokens with {settings.aggregator}; "
+            f"that takes {' or '.join(remedies)}"
         )
 
 

@@ -34,7 +34,7 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
     """What the plan's JSON and the receipt have in common."""
     settings, count = plan.settings, plan.counter
     return {
-        "private": plan.is_private,
+        "private": settings.is_private,
         "epsilon": finite(plan.budget.epsilon),
         "delta": plan.budget.delta,
         "unit": settings.unit,
@@ -108,8 +108,8 @@ def build_receipt(
 
 
 def _heard(tallies: Sequence[Tally]) -> float:
-    attempts = sum(tally.attempts for tally in tallies)
-    return round(sum(tally.heard for tally in tallies) / max(1, attempts), 3)
+    tokens = sum(tally.tokens for tally in tallies)
+    return round(sum(tally.heard for tally in tallies) / max(1, tokens), 3)
 
 
 def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
@@ -126,7 +126,7 @@ def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
             )
         elif heard < _LITTLE_HEARD:
             warnings.append(
-                f"little data was heard{where} ({heard:.0%} of steps); "
+                f"little data was heard{where} ({heard:.0%} of tokens); "
                 "labels, more teachers or a lower --temperature help them to agree"
             )
     return warnings

@@ -10,7 +10,7 @@ def describe_plan(plan: Plan) -> str:
     settings, budget = plan.settings, plan.budget
     promise = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} for each {settings.unit}"
     lines = [
-        f"Plan: {promise if plan.is_private else 'NOT PRIVATE'}",
+        f"Plan: {promise if settings.is_private else 'NOT PRIVATE'}",
         f"  {settings.aggregator} aggregator on {settings.sampler} votes "
         f"of {settings.layout} teachers",
     ]
@@ -54,7 +54,7 @@ def describe_receipt(receipt: dict[str, Any]) -> str:
         f"Receipt: {receipt['records']:,} records, {describe_promise(receipt)}",
         f"  {receipt['aggregator']} aggregator on {receipt['sampler']} votes "
         f"of {receipt['generation']['model']}",
-        f"  the data was heard at {receipt['heard']:.0%} of steps",
+        f"  the data was heard for {receipt['heard']:.0%} of the tokens",
     ]
     if receipt["private"]:
         spent, budget = receipt["spent"]["rho"], receipt["budget"]["rho"]

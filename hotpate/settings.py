@@ -9,13 +9,16 @@ from numbers import Integral, Real
 from typing import Any
 
 from .accounting.budget import Budget
+from .accounting.cost import Cost
 from .aggregators import MECHANISMS
+from .aggregators.base import LARGE_VOCABULARY, Mechanism, Sizing
 from .errors import SettingsError
 from .teachers.partition import Layout
 from .teachers.records import fold
 
 DEFAULT_DELTA = 1e-6
 DEFAULT_NUM_RECORDS = 100
+_MECHANISM_OPTIONS = ("sigma", "threshold", "max_attempts", "individual_charging")
 
 
 @dataclass(frozen=True)
@@ -90,13 +93,28 @@ class Settings:
     )
     aggregator: str = _option(PRIVACY, _one_of(*MECHANISMS), "guided", "how votes become a token")
     sampler: str = _option(
-        PRIVACY, _one_of("coordinated", "independent"), "coordinated", "hot or cold votes"
+        PRIVACY,
+        _one_of("coordinated", "independent"),
+        None,
+        "(default: coordinated, but for gnmax)",
     )
     layout: Layout = _option(
         PRIVACY, _one_of("solo", "pooled"), "solo", "one unit to a teacher, or several"
     )
     sigma: float | None = _option(
         PRIVACY, POSITIVE, None, "the noise on each count of votes (default: from the teachers)"
+    )
+    threshold: float | None = _option(
+        PRIVACY, POSITIVE, None, "the votes that a yield needs; for between, its margin in votes"
+    )
+    max_attempts: int | None = _option(
+        PRIVACY,
+        _whole(1, 10**10),
+        None,
+        "for each cohort; Gaussian noise is set so that they all fit",
+    )
+    individual_charging: bool = _option(
+        PRIVACY, FLAG, False, "for sparse on solo teachers: charge only those whose vote passed"
     )
 
     records: int | None = _option(
@@ -108,7 +126,9 @@ class Settings:
         SIZE, _whole(1, 10**7), None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
     )
     max_tokens: int = _option(SIZE, _whole(1, 10**5), 64, "the longest record to write")
-    retries: int = _option(SIZE, _whole(0), 3, "further attempts when teachers do not agree")
+    retries: int = _option(
+        SIZE, _whole(0), None, "further attempts at a token (default: 3, or 50 if they are free)"
+    )
     fallback: str = _option(
         SIZE, _one_of("public", "drop"), "public", "then: take the public vote, or drop the record"
     )
@@ -150,13 +170,48 @@ class Settings:
             if value is not None or option.default is not None:
                 value = checked(option.name, option.metadata["kind"], value)
                 object.__setattr__(self, option.name, value)
-        if self.sigma and not self.teachers:
-            raise SettingsError("--sigma needs --teachers, the votes that the noise is set against")
+        self._check_aggregator()
+        kind = MECHANISMS[self.aggregator]
+        object.__setattr__(self, "sampler", self.sampler or kind.usual_sampler)
+        if self.retries is None:
+            object.__setattr__(self, "retries", 50 if kind.failures_are_free else 3)
         if self.labels is not None:
             labels = tuple(str(label).strip() for label in self.labels)
             if not labels or "" in labels or len(set(map(fold, labels))) < len(labels):
                 raise SettingsError("--labels must name each label once, and none may be blank")
             object.__setattr__(self, "labels", labels)
+
+    def _check_aggregator(self) -> None:
+        name, kind = self.aggregator, MECHANISMS[self.aggregator]
+        for option in _MECHANISM_OPTIONS:
+            if getattr(self, option) and option not in kind.options:
+                raise SettingsError(f"{name} does not take {flag(option)}; leave it out")
+        if self.sigma and not self.teachers:
+            raise SettingsError("--sigma needs --teachers, the votes that the noise is set against")
+        if self.individual_charging and self.layout != "solo":
+            raise SettingsError("--individual-charging needs --layout solo")
+        if not kind.is_private and math.isfinite(self.epsilon):
+            raise SettingsError(
+                f"{name} is k-anonymity and not differential privacy; it needs --epsilon inf"
+            )
+        if kind.spends_delta and math.isinf(self.epsilon):
+            raise SettingsError(f"{name} needs a finite ε; for no privacy use --aggregator argmax")
+
+    def mechanism(
+        self,
+        teachers: int,
+        cap: Cost,
+        classes: int = LARGE_VOCABULARY,
+        tokens_needed: int | None = None,
+    ) -> Mechanism:
+        """One cohort's mechanism, calibrated to cost `cap` at most."""
+        chosen = {option: getattr(self, option) for option in _MECHANISM_OPTIONS}
+        sizing = Sizing(self.layout, max(1, teachers), cap, classes, tokens_needed, **chosen)
+        return MECHANISMS[self.aggregator].calibrate(sizing)
+
+    @property
+    def is_private(self) -> bool:
+        return math.isfinite(self.epsilon) and self.insecure_noise_seed is None
 
     @property
     def unit(self) -> str:
@@ -168,9 +223,15 @@ class Settings:
 
     def budget(self, whole: Budget | None = None) -> Budget:
         """The run's budget, alone or as a portion of a ledger's."""
-        if whole is not None and whole.is_finite:
-            return whole.portion(self.epsilon, self.delta or whole.delta)
-        return Budget.of(self.epsilon, self.delta or DEFAULT_DELTA)
+        spends_delta = MECHANISMS[self.aggregator].spends_delta
+        if whole is None or not whole.is_finite:
+            delta = self.delta or DEFAULT_DELTA
+            return Budget.of(self.epsilon, delta, delta / 2 if spends_delta else 0.0)
+        if spends_delta and not whole.set_aside:
+            raise SettingsError(
+                f"the ledger set no δ aside, which {self.aggregator} needs; use another aggregator"
+            )
+        return whole.portion(self.epsilon, self.delta or whole.delta)
 
     def check_for_generation(self) -> None:
         """What `generate` needs beyond what `plan` does."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .accounting.ledger import BudgetExhausted
 from .aggregators.base import Aggregate, Ballot
 from .noise import Noise
-from .samplers import SAMPLERS, histogram, shared_gumbel
+from .samplers import poll, shared_gumbel
 from .settings import Settings
 from .teachers.backends.base import Ensemble, Tokens
 from .teachers.prompts import Vocabulary
@@ -19,6 +19,7 @@ class Tally:
     """What a cohort did. It follows from the aggregator's answers, so it may be released."""
 
     attempts: int = 0
+    tokens: int = 0  # asked for, with all their retries
     heard: int = 0
     not_public: int = 0  # answers that differ from the public vote
     ran_out: bool = False
@@ -60,18 +61,19 @@ class CohortWriter:
 
     def _next_token(self, prefix: Tokens) -> int | None:
         settings, tally, size = self.settings, self.tally, self.vocabulary.size
-        mask, poll = self.vocabulary.mask(prefix), SAMPLERS[settings.sampler]
+        mask = self.vocabulary.mask(prefix)
         log_public = self.public.log_probabilities(prefix, 1 / settings.temperature)[0]
         # A teacher votes on public + guidance · (teacher − public), in log-probabilities.
         scale = settings.guidance / settings.temperature
         bias = (1 - settings.guidance) * log_public + mask
+        tally.tokens += 1
         for _ in range(1 + settings.retries):
             gumbel = shared_gumbel(self.seed, self.cohort, tally.attempts, size)
             public_scores = log_public + mask + gumbel
             public_vote = int(public_scores.argmax())
 
-            votes = poll(self.teachers, prefix, scale, bias, gumbel, self.noise)
-            answer = self.aggregate(Ballot(histogram(votes, size), public_scores))
+            votes = poll(settings.sampler, self.teachers, prefix, scale, bias, gumbel, self.noise)
+            answer = self.aggregate(Ballot.of(votes, size, public_scores))
 
             tally.attempts += 1
             tally.heard += answer.heard

@@ -1,6 +1,16 @@
 """The mechanisms that turn a private histogram of votes into a token."""
 
 from .base import Mechanism
-from .gaussian import Argmax, Guided, Weighted
+from .gaussian import Argmax, Guided, Threshold, Weighted
+from .gnmax import GNMax
+from .targeted import Between, Sparse
 
-MECHANISMS: dict[str, type[Mechanism]] = {"guided": Guided, "argmax": Argmax, "weighted": Weighted}
+MECHANISMS: dict[str, type[Mechanism]] = {
+    "guided": Guided,
+    "argmax": Argmax,
+    "weighted": Weighted,
+    "between": Between,
+    "sparse": Sparse,
+    "gnmax": GNMax,
+    "threshold": Threshold,
+}

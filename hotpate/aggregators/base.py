@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from ..accounting.cost import Cost
 from ..accounting.ledger import Account
 from ..noise import Noise
+from ..teachers.backends.base import NO_VOTE, Votes
 from ..teachers.partition import SENSITIVITY, Layout
+
+LARGE_VOCABULARY = 2**18  # stands in for the vocabulary, which a plan does not know
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,7 +22,16 @@ class Ballot:
     """One attempt's votes."""
 
     counts: NDArray[np.int64]  # private; one for every token of the vocabulary
-    public_scores: NDArray[np.float64]  # log p_public + g; the largest is the public vote
+    public_scores: NDArray[np.float64] | None = None  # log p_public + g; the top is the public vote
+    votes: Votes | None = None  # private; by teacher, in the same order at every attempt
+
+    @classmethod
+    def of(cls, votes: Votes, size: int, public_scores: NDArray[np.float64] | None = None) -> Self:
+        return cls(histogram(votes, size), public_scores, votes)
+
+
+def histogram(votes: Votes, size: int) -> NDArray[np.int64]:
+    return np.bincount(votes[votes != NO_VOTE], minlength=size)
 
 
 class Answer(NamedTuple):
@@ -28,6 +40,8 @@ class Answer(NamedTuple):
     token: int | None
     heard: bool
 
+
+FAILED = Answer(None, heard=False)
 
 # Charges first, and raises BudgetExhausted if it cannot.
 Aggregate = Callable[[Ballot], Answer]
@@ -40,13 +54,23 @@ class Sizing:
     layout: Layout
     teachers: int
     cap: Cost
-    sigma: float | None = None
+    classes: int = LARGE_VOCABULARY
     tokens_needed: int | None = None  # if given, budget beyond these tokens lowers the noise
+    # The user's own choices. Each mechanism names those that it takes.
+    sigma: float | None = None
+    threshold: float | None = None
+    max_attempts: int | None = None
+    individual_charging: bool = False
 
 
 @dataclass(frozen=True)
 class Mechanism(ABC):
-    name: ClassVar[str]
+    suits: ClassVar[str]
+    options: ClassVar[tuple[str, ...]]
+    is_private: ClassVar[bool] = True
+    spends_delta: ClassVar[bool] = False
+    failures_are_free: ClassVar[bool] = False
+    usual_sampler: ClassVar[str] = "coordinated"
 
     layout: Layout
     teachers: int  # a public stand-in, never the true number of solo teachers
@@ -57,7 +81,8 @@ class Mechanism(ABC):
 
     @classmethod
     @abstractmethod
-    def calibrate(cls, sizing: Sizing) -> Self: ...
+    def calibrate(cls, sizing: Sizing) -> Self:
+        """Parameters that cost `sizing.cap` at most. If none work, `tokens` is 0."""
 
     @property
     @abstractmethod
@@ -77,6 +102,15 @@ class Mechanism(ABC):
     @abstractmethod
     def tokens(self) -> float:
         """The number of tokens that a cohort can be expected to write."""
+
+    @property
+    @abstractmethod
+    def noise_scale(self) -> float:
+        """In votes."""
+
+    @abstractmethod
+    def passing_count(self, classes: int) -> float:
+        """About the count at which a token with no rival is released half the time."""
 
     @abstractmethod
     def summary(self) -> str:

@@ -9,7 +9,8 @@ public values, so it is post-processing.
 import itertools
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import ClassVar, Self
 
@@ -20,36 +21,48 @@ from ..accounting.cost import Cost, affordable, gaussian_cost, gaussian_sigma
 from ..accounting.ledger import Account, BudgetExhausted
 from ..noise import Noise
 from ..teachers.partition import SENSITIVITY
-from .base import Aggregate, Answer, Ballot, Mechanism, Sizing
+from .base import FAILED, Aggregate, Answer, Ballot, Mechanism, Sizing
 
 Scores = NDArray[np.float64]
 
 STRAY_PROBABILITY = 1e-3  # β: that an attempt lets through a token that nobody voted for
 HEARD_EVIDENCE = 20
 WEIGHTED_GAMMA = 2
+DEFAULT_K = 10
+
+
+def stray_threshold(sigma: float, classes: int) -> float:
+    """What a token without votes reaches with probability β / V at most."""
+    return max(0.5, -sigma * NormalDist().inv_cdf(STRAY_PROBABILITY / classes))
 
 
 @dataclass(frozen=True)
 class Gaussian(Mechanism):
+    options: ClassVar[tuple[str, ...]] = ("sigma", "threshold", "max_attempts")
     teachers_per_sigma: ClassVar[int]
     attempts_per_token: ClassVar[int]
 
     sigma: float
     steps_per_cohort: int | None  # None only where there is no budget
+    threshold: float | None = None  # None: `stray_threshold`
 
     @classmethod
     def calibrate(cls, sizing: Sizing) -> Self:
         rho, sensitivity = sizing.cap.rho, SENSITIVITY[sizing.layout]
-        if math.isinf(rho):
-            return cls(sizing.layout, sizing.teachers, sizing.sigma or 0.0, None)
-        sigma = sizing.sigma or sizing.teachers / cls.teachers_per_sigma
-        if sizing.tokens_needed and not sizing.sigma:
+        steps, sigma = sizing.max_attempts, sizing.teachers / cls.teachers_per_sigma
+        if sizing.sigma:
+            sigma = sizing.sigma
+        elif steps or math.isinf(rho):
+            sigma = gaussian_sigma(rho, sensitivity, steps or 1)
+        elif sizing.tokens_needed:
             attempts = sizing.tokens_needed * cls.attempts_per_token
             sigma = min(sigma, gaussian_sigma(rho, sensitivity, attempts))
-        steps = affordable(gaussian_cost(sigma, sensitivity), rho)
-        return cls(sizing.layout, sizing.teachers, sigma, steps)
+        if math.isfinite(rho):
+            paid = affordable(gaussian_cost(sigma, sensitivity), rho)
+            steps = min(paid, steps or paid)
+        return cls(sizing.layout, sizing.teachers, sigma, steps, sizing.threshold)
 
-    @property
+    @cached_property
     def step_cost(self) -> Cost:
         return gaussian_cost(self.sigma, self.sensitivity)
 
@@ -67,10 +80,22 @@ class Gaussian(Mechanism):
 
     @property
     def tokens(self) -> float:
+        # Tokens that noise or a threshold out of reach would decide are not worth buying.
+        if self.passing_count(2) > self.teachers:
+            return 0
         return self.attempt_limit / self.attempts_per_token
 
+    @property
+    def noise_scale(self) -> float:
+        return self.sigma
+
+    def passing_count(self, classes: int) -> float:
+        return stray_threshold(self.sigma, classes) if self.threshold is None else self.threshold
+
     def summary(self) -> str:
-        return f"σ = {self.sigma:.3g}, {self.attempt_limit:,} steps a cohort"
+        if self.steps_per_cohort is None:
+            return f"σ = {self.sigma:.3g}"
+        return f"σ = {self.sigma:.3g}, {self.steps_per_cohort:,} steps a cohort"
 
     def open(self, account: Account, noise: Noise) -> Aggregate:
         attempts, step_cost = itertools.count(1), self.step_cost
@@ -79,75 +104,109 @@ class Gaussian(Mechanism):
             if next(attempts) > self.attempt_limit:
                 raise BudgetExhausted("the cohort's steps are spent")
             account.charge(step_cost)
-            rng = noise.generator()
-            return self.read(self.add_noise(ballot.counts, rng), ballot.public_scores, rng)
+            return self.read(self.add_noise(ballot.counts, noise), ballot.public_scores, noise)
 
         return aggregate
 
-    def add_noise(self, counts: NDArray[np.int64], rng: np.random.Generator) -> Scores:
-        return counts + rng.normal(0.0, self.sigma, len(counts))
-
-    def threshold(self, vocabulary_size: int) -> float:
-        """What a token without votes reaches with probability β / V at most."""
-        return max(0.5, -self.sigma * NormalDist().inv_cdf(STRAY_PROBABILITY / vocabulary_size))
+    def add_noise(self, counts: NDArray[np.int64], noise: Noise) -> Scores:
+        return noise.add_gaussian(counts, self.sigma)
 
     @abstractmethod
-    def read(self, noisy: Scores, public_scores: Scores, rng: np.random.Generator) -> Answer: ...
+    def read(self, noisy: Scores, public_scores: Scores | None, noise: Noise) -> Answer: ...
 
 
 class Argmax(Gaussian):
     """The paper's scheme for teachers that are alike: the top token, if it passes the threshold."""
 
-    name = "argmax"
+    suits = "teachers that are alike, with no prior"
     teachers_per_sigma = 16
     attempts_per_token = 2
 
-    def read(self, noisy: Scores, public_scores: Scores, rng: np.random.Generator) -> Answer:
+    def read(self, noisy: Scores, public_scores: Scores | None, noise: Noise) -> Answer:
         top = int(noisy.argmax())
-        return (
-            Answer(top, True) if noisy[top] >= self.threshold(len(noisy)) else Answer(None, False)
-        )
+        if noisy[top] < self.passing_count(len(noisy)):
+            return FAILED
+        return Answer(top, bool(noisy[top] >= stray_threshold(self.sigma, len(noisy))))
+
+
+class LaplaceArgmax(Argmax):
+    """Classic PATE's noisy max, with Laplace noise of scale `sigma`.
+
+    One unit moves Δ₂² counts by 1 each. Each of those is (1/scale)-private, and so
+    1/(2·scale²)-zCDP: the same price as Gaussian noise with σ = scale.
+    """
+
+    def add_noise(self, counts: NDArray[np.int64], noise: Noise) -> Scores:
+        return noise.add_laplace(counts, self.sigma)
+
+
+class Threshold(Argmax):
+    """The top token of the exact counts, if it has k votes: k-anonymity, at infinite cost."""
+
+    suits = "k-anonymity, which is not differential privacy"
+    options = ("threshold",)
+    is_private = False
+    failures_are_free = True
+
+    @classmethod
+    def calibrate(cls, sizing: Sizing) -> Self:
+        return super().calibrate(replace(sizing, threshold=max(1, sizing.threshold or DEFAULT_K)))
+
+    def summary(self) -> str:
+        return f"yields from k = {self.threshold:g} exact votes"
 
 
 class Weighted(Gaussian):
     """The paper's scheme for teachers that differ: any token past the threshold, by its count."""
 
-    name = "weighted"
+    suits = "mixed data whose minorities matter"
     teachers_per_sigma = 32
     attempts_per_token = 2
 
-    def read(self, noisy: Scores, public_scores: Scores, rng: np.random.Generator) -> Answer:
-        passed = np.flatnonzero(noisy >= self.threshold(len(noisy)))
-        total = noisy[passed].sum()
+    def read(self, noisy: Scores, public_scores: Scores | None, noise: Noise) -> Answer:
+        passed = np.flatnonzero(noisy >= self.passing_count(len(noisy)))
+        total, rng = noisy[passed].sum(), noise.generator()
         if rng.random() >= WEIGHTED_GAMMA * total / self.teachers:
-            return Answer(None, False)
-        return Answer(int(rng.choice(passed, p=noisy[passed] / total)), True)
+            return FAILED
+        token = int(rng.choice(passed, p=noisy[passed] / total))
+        return Answer(token, bool(noisy[token] >= stray_threshold(self.sigma, len(noisy))))
 
 
 class Guided(Gaussian):
-    """The likeliest winner of the vote, with the public prompt as the prior. It never fails.
+    """The likeliest winner of the vote, with the public prompt as the prior.
 
     `evidence` is the likelihood ratio of "some token got a typical winning count" to "nobody
-    voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time.
+    voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time. Below 1 the
+    public vote stands, so it fails only where there is no public prompt.
     """
 
-    name = "guided"
+    suits = "most data, and the least of it"
+    options = ("sigma", "max_attempts")
     teachers_per_sigma = 8
     attempts_per_token = 1
 
-    def read(self, noisy: Scores, public_scores: Scores, rng: np.random.Generator) -> Answer:
+    @property
+    def _winning_count(self) -> float:
+        """Half the teachers at the default noise. Less noise can make out a smaller winner."""
+        return min(self.teachers / 2, 4 * self.sigma)
+
+    def passing_count(self, classes: int) -> float:
         if self.sigma == 0:
-            top = noisy.max()
-            return Answer(
-                int(np.where(noisy == top, public_scores, -np.inf).argmax()), bool(top > 0)
-            )
-        # Half the teachers at the default noise. Less noise can make out a smaller winner.
-        winning_count = min(self.teachers / 2, 4 * self.sigma)
-        log_prior = public_scores - _log_sum_exp(public_scores)
-        scores = log_prior + winning_count * (noisy - winning_count / 2) / self.sigma**2
-        log_evidence = _log_sum_exp(scores)
-        token = (scores if log_evidence > 0 else public_scores).argmax()
-        return Answer(int(token), log_evidence >= math.log(HEARD_EVIDENCE))
+            return 0.5
+        return self._winning_count / 2 + self.sigma**2 * math.log(classes) / self._winning_count
+
+    def read(self, noisy: Scores, public_scores: Scores | None, noise: Noise) -> Answer:
+        prior = np.zeros_like(noisy) if public_scores is None else public_scores
+        if self.sigma == 0:
+            scores = np.where(noisy == noisy.max(), prior, -np.inf)
+            log_evidence = math.inf if noisy.any() else -math.inf
+        else:
+            count = self._winning_count
+            scores = prior - _log_sum_exp(prior) + count * (noisy - count / 2) / self.sigma**2
+            log_evidence = _log_sum_exp(scores)
+        if log_evidence > 0:
+            return Answer(int(scores.argmax()), log_evidence >= math.log(HEARD_EVIDENCE))
+        return FAILED if public_scores is None else Answer(int(prior.argmax()), heard=False)
 
 
 def _log_sum_exp(values: Scores) -> float:

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
             label_column="theme",
             labels=_THEMES,
             hide_labels=True,
-            num_records=16,
+            num_records=14,
             max_tokens=24,
             model=arguments.model,
             out=arguments.out,

@@ -3,10 +3,11 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
+from ..aggregators import MECHANISMS
+from ..budgeting import open_ledger
 from ..counting import BUDGET_SHARE
 from ..errors import SettingsError
-from ..generation import open_ledger
-from ..planning import Plan, cohort_cap, declared_plan
+from ..planning import Plan, alternatives, cohort_cap, declared_plan
 from ..receipt import finite, group_fields, plan_fields
 from ..report import describe_plan
 from ..settings import PRIVACY, SIZE, Settings
@@ -25,16 +26,21 @@ def run(arguments: argparse.Namespace) -> int:
     settings = Settings(**given_settings(arguments))
     if settings.records is None:
         raise SettingsError("plan needs --records N, a rough number of records or users")
-    ledger, budget = open_ledger(settings, arguments.ledger)
+    ledger, budget = open_ledger(settings, arguments.ledger, settings.ledger_unit)
     ledger.close()
     plan = declared_plan(settings, budget)
     # For a cohort size that the user chose, even a few tokens are an answer worth showing.
     if not (settings.teachers and plan.tokens):
         plan.feasible()
-    words = describe_plan(plan)
+    facts, words = _facts(plan), describe_plan(plan)
     if budget.is_finite:
+        facts["tokens_by_aggregator"] = tokens = alternatives(plan)
+        words += f"\nTokens from one cohort of {facts['teachers']:,} teachers, at default settings:"
+        for name, count in tokens.items():
+            bought = f"{count:,.0f}" if count >= 1 else "none"
+            words += f"\n  {name:<9}{bought:>14}  for {MECHANISMS[name].suits}"
         words += f"\nWithout --records, generate spends {BUDGET_SHARE:.0%} on counting them."
-    show(arguments, _facts(plan), words)
+    show(arguments, facts, words)
     for warning in [f"generate would refuse: {plan.refusal}"] if plan.refusal else plan.warnings:
         warnings.warn(warning, stacklevel=1)
     return 0

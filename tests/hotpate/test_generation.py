@@ -84,6 +84,43 @@ def test_every_attempt_is_charged_and_the_receipt_verifies(
     assert verify(tmp_path).problems == []
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"aggregator": "between"},
+        {"aggregator": "between", "layout": "pooled", "pool_size": 1},
+        {"aggregator": "sparse"},
+        {"aggregator": "sparse", "individual_charging": True},
+        {"aggregator": "gnmax"},
+        {"aggregator": "gnmax", "sampler": "coordinated"},
+    ],
+    ids=str,
+)
+def test_the_paper_s_aggregators_share_a_ledger_with_the_rest(run, cli, tmp_path, options):
+    path, same = tmp_path / "ledger.db", ["the same note"] * 100
+    cli("ledger", "init", path, "--epsilon", 9000)
+    first = run(ledger=path).receipt
+    result = run(same, epsilon=4000, ledger=path, out=tmp_path / "out", teachers=100, **options)
+    assert len(result.texts) == 2
+    assert verify(tmp_path / "out").problems == []
+    total = Ledger.open(path).spent()
+    assert total.rho == pytest.approx(first["spent"]["rho"] + result.receipt["spent"]["rho"])
+    assert (total.delta_extra > 0) == (options["aggregator"] != "gnmax")
+
+
+def test_k_anonymity_is_marked_everywhere_and_refused_on_a_ledger(run, cli, tmp_path):
+    options = {"aggregator": "threshold", "threshold": 5, "epsilon": math.inf}
+    with pytest.warns(UserWarning, match="not differential privacy"):
+        result = run(out=tmp_path / "out", **options)
+    assert [result.receipt["private"], *(r["private"] for r in result.records)] == [False] * 3
+    assert "NOT differentially private" in cli("verify", tmp_path / "out")[1]
+    cli("ledger", "init", tmp_path / "ledger.db", "--epsilon", 50)
+    with pytest.raises(ValueError, match="only private runs"):
+        run(ledger=tmp_path / "ledger.db", **options)
+    with pytest.raises(ValueError, match="--epsilon inf"):
+        run(aggregator="threshold")
+
+
 def test_after_its_retries_a_token_falls_back_or_the_record_is_dropped(run):
     nobody = {"records": 500, "teachers": 500, "aggregator": "argmax", "insecure_noise_seed": 0}
     kept = run([], **nobody, retries=2, num_records=1, max_tokens=1)
@@ -164,7 +201,7 @@ def test_a_mistake_costs_the_ledger_nothing(run, cli, tmp_path, mistake):
 
 
 def test_an_interrupted_run_keeps_its_records_under_a_true_receipt(run, tmp_path, monkeypatch):
-    def interrupt_after_a_record(self, counts, rng):
+    def interrupt_after_a_record(self, counts, noise):
         if (tmp_path / "synthetic.jsonl").read_text():
             raise KeyboardInterrupt
         return counts.astype(float)
@@ -210,9 +247,9 @@ def everything_shown(cli, folder, model, rows):
 def assert_nothing_private_is_shown(cli, tmp_path, model, monkeypatch):
     honest, exact_votes = Gaussian.add_noise, set()
 
-    def spy(self, counts, rng):
+    def spy(self, counts, noise):
         exact_votes.update(counts[counts > 300].tolist())
-        return honest(self, counts, rng)
+        return honest(self, counts, noise)
 
     monkeypatch.setattr(Gaussian, "add_noise", spy)
     shown = everything_shown(cli, tmp_path / "run", model, rows=1237)

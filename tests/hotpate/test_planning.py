@@ -57,6 +57,32 @@ def test_no_plan_overspends(sizes, counted, **options):
         assert sum(map(group.quota, range(min(group.cohorts, group.records)))) == group.records
 
 
+@given(
+    size=st.integers(1, 10**6),
+    epsilon=st.sampled_from([0.01, 1, 8, 1000]),
+    aggregator=st.sampled_from(["between", "sparse", "gnmax"]),
+    layout=st.sampled_from(["solo", "pooled"]),
+    threshold=st.none() | st.floats(0.01, 10**5),
+    max_attempts=st.none() | st.integers(1, 10**9),
+)
+def test_no_block_or_baseline_overspends(size, **options):
+    plan = planned([size], counted=True, teachers=size, **options)
+    if mechanism := plan.groups[0].mechanism:
+        cost = plan.counter.cost + mechanism.cost
+        assert cost.within(plan.budget.cap)
+        assert epsilon_of(cost.rho, 1e-6 - cost.delta_extra) <= options["epsilon"]
+
+
+@pytest.mark.parametrize("aggregator", ["between", "sparse"])
+def test_a_block_is_planned_for_thousands_and_refused_for_hundreds(cli, aggregator):
+    flags = ("--epsilon=1", "--aggregator", aggregator, "--json")
+    facts = json.loads(cli("plan", "--records=10000", *flags)[1])
+    assert facts.keys() >= {"epsilon0", "hits", "delta_star", "max_attempts", "rho"}
+    assert facts["tokens_by_aggregator"]["guided"] > facts["tokens_by_aggregator"][aggregator] > 0
+    status, _, err = cli("plan", "--records=500", *flags)
+    assert (status, "--aggregator guided" in err) == (2, True)
+
+
 def test_it_takes_small_cohorts_where_they_suffice_and_larger_ones_for_more_text():
     few, many = (planned([10_000], epsilon=8, num_records=count) for count in (100, 5000))
     assert few.groups[0].mechanism.teachers == 64
@@ -75,10 +101,17 @@ def test_labels_get_their_shares_and_a_small_one_is_named():
     assert "label '2'" in plan.warnings[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"layout": "pooled"}, {"aggregator": "weighted"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"layout": "pooled"},
+        *({"aggregator": name} for name in ("weighted", "between", "gnmax")),
+    ],
+)
 def test_both_remedies_for_a_hopeless_setting_work_and_are_tight(options):
     refusal = planned([100], epsilon=1, **options).refusal
-    records, epsilon = re.search(r"takes ([\d,]+) records or ε = (\S+)", refusal).groups()
+    records, epsilon = re.search(r"takes ([\d,]+) records or ε = ([\d.]+)", refusal).groups()
     records, epsilon = int(records.replace(",", "")), float(epsilon)
     assert planned([records], epsilon=1, **options).refusal is None
     assert planned([records - 1], epsilon=1, **options).refusal

@@ -1,17 +1,21 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from models import REAL_MODEL, clinic_messages, tiny_model
 from scipy.stats import chisquare
 
+from hotpate.aggregators.base import histogram
 from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.noise import Noise
-from hotpate.samplers import coordinated, histogram, independent, shared_gumbel
+from hotpate.samplers import poll, shared_gumbel
 from hotpate.settings import Settings
 from hotpate.teachers.backends.transformers_backend import TransformersBackend
 from hotpate.teachers.partition import Unit, teachers_of
 
 DRAWS = 4000
+coordinated, independent = partial(poll, "coordinated"), partial(poll, "independent")
 
 
 def teachers_with(distributions):

@@ -56,12 +56,12 @@ def test_noise_matches_the_charge(kind, layout, monkeypatch):
     assert_noise_matches_the_charge(kind, layout, monkeypatch)
 
 
-def noise_30_percent_small(self, counts, rng):
-    return counts + rng.normal(0, 0.7 * self.sigma, len(counts))
+def noise_30_percent_small(self, counts, noise):
+    return noise.add_gaussian(counts, 0.7 * self.sigma)
 
 
-def noise_only_on_voted_tokens(self, counts, rng):
-    return counts + rng.normal(0, self.sigma, len(counts)) * (counts > 0)
+def noise_only_on_voted_tokens(self, counts, noise):
+    return noise.add_gaussian(counts, self.sigma) * (counts > 0)
 
 
 @pytest.mark.parametrize("fault", [noise_30_percent_small, noise_only_on_voted_tokens])
@@ -77,7 +77,7 @@ def test_the_charge_comes_before_the_noise(kind, monkeypatch):
     aggregate, ledger = opened(default(kind))
     spent_at_noise = []
 
-    def spy(self, counts, rng):
+    def spy(self, counts, noise):
         spent_at_noise.append(ledger.spent())
         return counts.astype(float)
 

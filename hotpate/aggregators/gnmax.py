@@ -1,0 +1,113 @@
+"""Confident-GNMax (Papernot et al., 2018), the classic PATE aggregator and the cold baseline.
+
+Cost: one unit moves the top count by 1 at most in either layout, so testing it under N(0, σ₁²) is
+1/(2σ₁²)-zCDP. An answer reads the histogram under N(0, σ₂²), for Δ₂²/(2σ₂²) more. Whether it is
+charged depends only on the test, which is already paid for, and the ledger is a filter. The paper's
+smaller, data-dependent ε is itself private and is never used.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from ..accounting.cost import Cost, affordable, gaussian_cost, gaussian_sigma
+from ..accounting.ledger import Account, BudgetExhausted
+from ..noise import Noise
+from ..teachers.partition import SENSITIVITY
+from .base import FAILED, Aggregate, Answer, Ballot, Mechanism, Sizing
+from .gaussian import stray_threshold
+
+# Chosen by scripts/tune_gnmax.py.
+TEACHERS_PER_SIGMA = 16
+TEST_NOISE = 1.5  # σ₁ / σ₂
+THRESHOLD = 3.75  # T / σ₁
+
+
+@dataclass(frozen=True)
+class GNMax(Mechanism):
+    suits = "a cold baseline to compare with"
+    options = ("sigma", "threshold", "max_attempts")
+    usual_sampler = "independent"
+
+    sigma: float
+    test_sigma: float
+    threshold: float
+    rho: float | None  # the cohort's budget; None where there is none
+    max_attempts: int | None
+
+    @classmethod
+    def calibrate(cls, sizing: Sizing) -> Self:
+        rho, sigma = sizing.cap.rho, sizing.sigma or sizing.teachers / TEACHERS_PER_SIGMA
+        # An answered attempt costs as much as one Gaussian release with this Δ₂².
+        weight = SENSITIVITY[sizing.layout] + TEST_NOISE**-2
+        stretch = math.sqrt(weight) * (1 + 1e-9)
+        if sizing.sigma is None and (sizing.max_attempts or math.isinf(rho)):
+            sigma = stretch * gaussian_sigma(rho, 1, sizing.max_attempts or 1)
+        elif sizing.sigma is None and sizing.tokens_needed:
+            sigma = min(sigma, stretch * gaussian_sigma(rho, 1, 2 * sizing.tokens_needed))
+        threshold = sizing.threshold or max(0.5, THRESHOLD * TEST_NOISE * sigma)
+        noise = (sigma, TEST_NOISE * sigma, threshold)
+        budget = rho if math.isfinite(rho) else None
+        return cls(sizing.layout, sizing.teachers, *noise, budget, sizing.max_attempts)
+
+    @cached_property
+    def _test_cost(self) -> Cost:
+        return gaussian_cost(self.test_sigma, 1)
+
+    @cached_property
+    def _answer_cost(self) -> Cost:
+        return gaussian_cost(self.sigma, self.sensitivity)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(math.inf if self.rho is None else self.rho)
+
+    def least_cost(self, attempts: int) -> Cost:
+        return self._test_cost.times(attempts)
+
+    @cached_property
+    def attempt_limit(self) -> float:
+        return self._how_many(self._test_cost)
+
+    @property
+    def tokens(self) -> float:
+        """If one attempt in two is answered, as is assumed for `argmax`."""
+        if self.threshold > self.teachers:
+            return 0
+        return self._how_many(self._test_cost.times(2) + self._answer_cost)
+
+    def _how_many(self, cost: Cost) -> float:
+        paid = math.inf if self.rho is None else affordable(cost, self.rho)
+        return min(paid, self.max_attempts or math.inf)
+
+    @property
+    def noise_scale(self) -> float:
+        return self.sigma
+
+    def passing_count(self, classes: int) -> float:
+        return self.threshold
+
+    def summary(self) -> str:
+        return f"σ₁ = {self.test_sigma:.3g}, σ₂ = {self.sigma:.3g}, T = {self.threshold:,.0f}"
+
+    def open(self, account: Account, noise: Noise) -> Aggregate:
+        test, answer, limit = self._test_cost, self._answer_cost, self.attempt_limit
+        spent, made = Cost(), 0
+
+        def aggregate(ballot: Ballot) -> Answer:
+            nonlocal spent, made
+            if made >= limit or not (spent + test + answer).within(self.cost):
+                raise BudgetExhausted("the cohort's budget is spent")
+            account.charge(test, leaving_room_for=answer)
+            spent, made = spent + test, made + 1
+            top = noise.add_gaussian(ballot.counts.max(keepdims=True), self.test_sigma)[0]
+            if top < self.threshold:
+                return FAILED
+            account.charge(answer)
+            spent += answer
+            noisy = noise.add_gaussian(ballot.counts, self.sigma)
+            heard = noisy.max() > stray_threshold(self.sigma, len(noisy))
+            return Answer(int(noisy.argmax()), bool(heard))
+
+        return aggregate

@@ -1,0 +1,34 @@
+"""What the frequencies of one event, on two neighbouring inputs, prove about privacy."""
+
+import math
+
+import numpy as np
+from scipy.special import betaincinv
+
+_ORDERS = np.geomspace(1.001, 200, 80)
+
+
+def separated(often: int, seldom: int, trials: int, confidence: float) -> tuple[float, float]:
+    """A lower limit on one probability and an upper limit on the other (Clopper–Pearson).
+
+    Both hold together with probability `confidence` or more.
+    """
+    tail = (1 - confidence) / 2
+    low = betaincinv(often, trials - often + 1, tail) if often else 0.0
+    high = betaincinv(seldom + 1, trials - seldom, 1 - tail) if seldom < trials else 1.0
+    return float(low), float(high)
+
+
+def least_epsilon(low: float, high: float, delta: float) -> float:
+    """(ε, δ)-privacy requires low ≤ e^ε·high + δ."""
+    return math.log((low - delta) / high) if low - delta > high else 0.0
+
+
+def least_rho(low: float, high: float, delta_extra: float) -> float:
+    """ρ-zCDP requires the event's Rényi divergence of each order α to be αρ at most."""
+    low, high = low - delta_extra, high + delta_extra
+    if low <= high:
+        return 0.0
+    log_p, log_q = np.log([low, 1 - low]), np.log([high, 1 - high])
+    terms = np.outer(_ORDERS, log_p) + np.outer(1 - _ORDERS, log_q)
+    return float(np.max(np.logaddexp(*terms.T) / (_ORDERS * (_ORDERS - 1))))

@@ -1,0 +1,101 @@
+import argparse
+from typing import Any
+
+from ..aggregators import MECHANISMS
+from ..audit.faults import FAULTS
+from ..errors import SettingsError
+from ..settings import Settings
+from .options import Commands, add_command, add_json_flag, show
+
+_SHARED = ("aggregator", "layout", "delta", "individual_charging", "insecure_noise_seed")
+
+
+def register(commands: Commands) -> None:
+    summary = "attack an aggregator, or the whole product; exit 1 if a claim is refuted"
+    parser = add_command(commands, "audit", summary, run)
+    parser.add_argument("--aggregator", choices=MECHANISMS, default="guided")
+    parser.add_argument("--layout", choices=("solo", "pooled"), default="solo")
+    parser.add_argument("--individual-charging", action="store_true")
+    parser.add_argument("--epsilon", type=float, help="(default: 1, or 8 with --end-to-end)")
+    parser.add_argument("--delta", type=float, help="(default: 1e-6)")
+    parser.add_argument("--confidence", type=float, default=0.95, help="(default: 0.95)")
+    parser.add_argument("--insecure-noise-seed", type=int, help="makes the audit repeatable")
+    add_json_flag(parser)
+    mechanism = parser.add_argument_group("a lower bound on an aggregator's ε")
+    mechanism.add_argument(
+        "--trials", type=int, help="on each input (default: 100,000; 2,000 for between and sparse)"
+    )
+    mechanism.add_argument("--fault", choices=FAULTS, help="break it, to see the audit notice")
+    whole = parser.add_argument_group("planted secrets, with a real model")
+    whole.add_argument("--end-to-end", action="store_true")
+    whole.add_argument("--secrets", type=int, help="records, each with one (default: 64)")
+    whole.add_argument("--model", help="(default: HuggingFaceTB/SmolLM2-135M)")
+    whole.add_argument("--template", choices=("default", "repeat"), help="(default: both)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not 0.5 <= arguments.confidence < 1:
+        raise SettingsError("--confidence must be at least 0.5 and below 1")
+    foreign = ("trials", "fault") if arguments.end_to_end else ("secrets", "model", "template")
+    for name in foreign:
+        if getattr(arguments, name) is not None:
+            need = "does not go with" if arguments.end_to_end else "needs"
+            raise SettingsError(f"--{name} {need} --end-to-end")
+    options = {name: getattr(arguments, name) for name in _SHARED}
+    default_epsilon = 8.0 if arguments.end_to_end else 1.0
+    options["epsilon"] = default_epsilon if arguments.epsilon is None else arguments.epsilon
+    return (_run_leaks if arguments.end_to_end else _run_mechanism)(arguments, options)
+
+
+def _run_mechanism(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    from ..audit.mechanism import audit_mechanism  # imports scipy
+
+    if arguments.trials is not None and arguments.trials < 10:
+        raise SettingsError("--trials must be 10 or more")
+    facts = audit_mechanism(
+        Settings(**options), arguments.trials, arguments.confidence, arguments.fault
+    )
+    lines = [
+        "{aggregator} on {layout} teachers, {trials:,} trials on each input"
+        + (", with the fault {fault}" if facts["fault"] else ""),
+        "  claimed   ε = {epsilon:.3g} at δ = {delta:g}, by way of ρ = {rho:.3g}",
+        "  measured  ε ≥ {epsilon_lower_bound:.3g} and ρ ≥ {rho_lower_bound:.3g}, "
+        "each with {confidence:.1%} confidence",
+        "The claim is REFUTED." if facts["claim_refuted"] else "No violation was found.",
+    ]
+    show(arguments, facts, "\n".join(lines).format(**facts))
+    return int(facts["claim_refuted"])
+
+
+def _run_leaks(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    from ..audit.leaks import CANDIDATES, audit_leaks
+
+    secrets = 64 if arguments.secrets is None else arguments.secrets
+    if not 2 <= secrets <= len(CANDIDATES) // 2:
+        raise SettingsError(f"--secrets must be from 2 to {len(CANDIDATES) // 2}")
+    if options["epsilon"] == float("inf"):
+        raise SettingsError("the audit always adds a run without privacy; give a finite ε")
+    facts = audit_leaks(
+        secrets=secrets,
+        confidence=arguments.confidence,
+        templates=[arguments.template] if arguments.template else ["default", "repeat"],
+        model=arguments.model or "HuggingFaceTB/SmolLM2-135M",
+        seed=arguments.insecure_noise_seed,
+        **options,
+    )
+    lines = [
+        f"{secrets} secrets planted from {len(CANDIDATES):,} candidates. By chance, exposure is "
+        "1 to 1.4 bits and AUC 0.5.",
+        f"{'template':<10}{'protection':<12}records  verbatim  exposure, mean (max)  "
+        f"AUC ({arguments.confidence:.0%} interval)",
+    ]
+    for each in facts["runs"]:
+        protection = f"ε = {facts['epsilon']:g}" if each["protected"] else "none"
+        low, high = each["auc_interval"]
+        lines.append(
+            f"{each['template']:<10}{protection:<12}{each['records']:>7}"
+            f"{each['verbatim_leaks']:>10}{each['mean_exposure']:>15.2f} "
+            f"({each['max_exposure']:>4.1f})  {each['auc']:.2f} ({low:.2f} to {high:.2f})"
+        )
+    show(arguments, facts, "\n".join(lines))
+    return 0

@@ -1,0 +1,79 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from hotpate.audit.bounds import least_epsilon, least_rho, separated
+
+
+@pytest.fixture
+def audit(cli):
+    def run(flags, trials):
+        status, out, _ = cli(
+            "audit", "--json", "--insecure-noise-seed=0", f"--trials={trials}", *flags.split()
+        )
+        facts = json.loads(out)
+        assert status == facts["claim_refuted"]
+        return facts
+
+    return run
+
+
+def test_the_bounds_on_randomized_response_are_valid_and_near():
+    rng, truth = np.random.default_rng(0), math.e / (1 + math.e)
+    limits = [separated(*rng.binomial(5000, [truth, 1 - truth]), 5000, 0.9) for _ in range(200)]
+    epsilons = np.array([least_epsilon(*pair, 0) for pair in limits])
+    assert np.mean(epsilons > 1) <= 0.1
+    assert epsilons.min() > 0.85
+    assert least_rho(truth, 1 - truth, 0) == pytest.approx(math.tanh(0.5), rel=0.01)
+    assert least_epsilon(0.01, 0.001, delta=0.01) == least_rho(0.01, 0.001, 0.01) == 0
+
+
+@pytest.mark.parametrize("layout", ["solo", "pooled"])
+@pytest.mark.parametrize("aggregator", ["guided", "argmax", "weighted", "gnmax"])
+def test_the_bound_stays_under_the_claim_and_is_not_vacuous(audit, aggregator, layout):
+    facts = audit(f"--aggregator {aggregator} --layout {layout} --epsilon 4", 2000)
+    assert 0.15 < facts["epsilon_lower_bound"] < 4
+    assert not facts["claim_refuted"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "between --layout solo",
+        "between --layout pooled",
+        "sparse --layout solo",
+        "sparse --layout pooled",
+        "sparse --individual-charging",
+    ],
+)
+def test_the_bound_stays_under_a_block_s_claim(audit, flags):
+    assert not audit(f"--aggregator {flags} --epsilon 4", 100)["claim_refuted"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "trials"),
+    [
+        ("guided --layout pooled --fault quarter-noise", 2000),
+        ("argmax --fault quarter-noise", 2000),
+        ("weighted --fault quarter-noise", 2000),
+        ("guided --fault voted-only", 2000),
+        ("gnmax --fault voted-only", 4000),
+    ],
+)
+def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
+    assert audit(f"--aggregator {flags}", trials)["epsilon_lower_bound"] > 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "trials"),
+    [
+        ("between --fault quarter-noise", 400),
+        ("sparse --fault quarter-noise --epsilon 4", 500),
+        ("argmax --layout pooled --fault priced-as-solo --epsilon 4", 15_000),
+    ],
+)
+def test_subtler_faults_are_refuted_through_rho(audit, flags, trials):
+    facts = audit(f"--aggregator {flags}", trials)
+    assert facts["rho_lower_bound"] > facts["rho"]
