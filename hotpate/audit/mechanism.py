@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,21 +112,26 @@ def audit_mechanism(
 
 
 def _concentrated(settings: Settings, budget: Budget) -> Mechanism:
-    """The whole budget on few attempts, where a fault shows most in the fewest calls."""
-    if not issubclass(MECHANISMS[settings.aggregator], Block):
-        single = replace(settings, max_attempts=1).mechanism(1, budget.cap, CLASSES)
-        return replace(single, teachers=math.ceil(8 * single.noise_scale))
+    """The whole budget on few attempts, where a fault shows most in the fewest calls.
 
-    def block(teachers: int) -> Block:
-        limited = replace(settings, max_attempts=_BLOCK_HITS * _ATTEMPTS_PER_HIT)
-        mechanism = limited.mechanism(teachers, budget.cap, CLASSES)
-        assert isinstance(mechanism, Block)
-        return mechanism
+    Neither the threshold nor the stated number of teachers affects the cost, so both are set low
+    enough that a token without votes can come out and nothing else hides the target.
+    """
 
-    teachers = bisect.bisect_left(range(10**7), _BLOCK_HITS, key=lambda m: block(m).hits)
-    # Privacy does not depend on the stated number of teachers, and with 1 no random threshold
-    # hides the target.
-    return replace(block(teachers), teachers=1)
+    def calibrated(teachers: int, attempts: int) -> Any:
+        return replace(settings, max_attempts=attempts).mechanism(teachers, budget.cap, CLASSES)
+
+    mechanism: Mechanism
+    if issubclass(MECHANISMS[settings.aggregator], Block):
+        block = partial(calibrated, attempts=_BLOCK_HITS * _ATTEMPTS_PER_HIT)
+        teachers = bisect.bisect_left(range(10**7), _BLOCK_HITS, key=lambda m: block(m).hits)
+        mechanism = replace(block(teachers), teachers=1)
+    else:
+        mechanism = calibrated(1, 1)
+        mechanism = replace(mechanism, teachers=math.ceil(8 * mechanism.noise_scale))
+    if hasattr(mechanism, "threshold"):
+        mechanism = replace(mechanism, threshold=1.5 * mechanism.noise_scale)  # type: ignore[call-arg]
+    return mechanism
 
 
 def _neighbours(

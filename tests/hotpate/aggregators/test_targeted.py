@@ -80,7 +80,8 @@ def test_five_groups_each_get_their_share_and_individual_charging_yields_far_mor
     weighted = five_groups("weighted", most=1500)
     plain, individual = five_groups("sparse"), five_groups("sparse", individual_charging=True)
     for counts in (weighted, plain, individual):
-        assert counts / counts.sum() == pytest.approx([0.2] * 5, abs=0.06)
+        assert counts.min() > 20
+        assert chisquare(counts).pvalue > 0.01
     assert individual.sum() >= 2.5 * plain.sum() > 0
 
 

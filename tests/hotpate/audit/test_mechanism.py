@@ -59,7 +59,8 @@ def test_the_bound_stays_under_a_block_s_claim(audit, flags):
         ("argmax --fault quarter-noise", 2000),
         ("weighted --fault quarter-noise", 2000),
         ("guided --fault voted-only", 2000),
-        ("gnmax --fault voted-only", 4000),
+        ("argmax --fault voted-only", 2000),
+        ("gnmax --fault voted-only", 2000),
     ],
 )
 def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
@@ -69,7 +70,7 @@ def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
 @pytest.mark.parametrize(
     ("flags", "trials"),
     [
-        ("between --fault quarter-noise", 400),
+        ("between --fault quarter-noise --epsilon 4", 500),
         ("sparse --fault quarter-noise --epsilon 4", 500),
         ("argmax --layout pooled --fault priced-as-solo --epsilon 4", 15_000),
     ],
