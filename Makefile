@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint
+.PHONY: demo test test-vllm lint
 
 demo: $(READY)
 	$(BIN)/hotpate demo
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# vLLM's official wheel on the CPU, in an environment of its own.
+test-vllm: .venv-vllm/.ready
+	.venv-vllm/bin/pytest tests/vllm/test_*.py
+
+.venv-vllm/.ready: pyproject.toml tests/vllm/constraints.txt tests/vllm/install.py
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/python tests/vllm/install.py
+	touch $@
 
 # mypy does not follow pyproject.toml's package-dir, so it checks a tree of links.
 lint: $(READY)

@@ -144,7 +144,7 @@ class Ledger:
         other = "SELECT unit FROM runs WHERE unit != ?"
         if found := self._db.execute(other, (unit,)).fetchone():
             raise LedgerError(
-                f"the ledger {self._name} protects one {found[0]} and this run one {unit}; "
+                f"the ledger {self._name} has the unit [{found[0]}] and this run [{unit}]; "
                 "such costs do not add, so use the same unit in every run"
             )
         spent, cap = self._total(), self.budget.cap
@@ -228,4 +228,6 @@ def _row(budget: Budget) -> tuple[float, ...]:
 
 def _connect(path: str | os.PathLike[str] | None) -> sqlite3.Connection:
     target = ":memory:" if path is None else Path(path).resolve()
-    return sqlite3.connect(target, timeout=_LOCK_SECONDS, isolation_level=None)
+    return sqlite3.connect(
+        target, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
+    )

@@ -3,18 +3,20 @@
 import logging
 import math
 import os
+import threading
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, replace
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .accounting.cost import gaussian_cost
+from .accounting.cost import Cost, gaussian_cost
 from .accounting.ledger import BudgetExhausted, Ledger
-from .aggregators.base import Ballot, Mechanism, Sizing
+from .aggregators.base import Answer, Ballot, Mechanism, Sizing
 from .aggregators.gaussian import Argmax, LaplaceArgmax
 from .arrays import Distributions, checked_votes, count_votes, whole_numbers
 from .budgeting import open_ledger
@@ -22,7 +24,7 @@ from .errors import SettingsError
 from .noise import Noise
 from .receipt import cost_fields, finite
 from .samplers import Sampler
-from .settings import COUNT, POSITIVE, Settings, checked
+from .settings import COUNT, EPSILON, POSITIVE, Settings, checked
 from .teachers.partition import SENSITIVITY, Layout
 
 _UNITS = {"pooled": "one teacher replaced", "solo": "one teacher added or removed"}
@@ -38,10 +40,20 @@ class _Session:
         self.unit = _UNITS[settings.layout]
         self.ledger, self.budget = open_ledger(settings, ledger, self.unit)
         self._noise = Noise(settings.insecure_noise_seed)
+        self._process, self._lock = os.getpid(), threading.Lock()
 
     def start(self, mechanism: Mechanism) -> None:
         self.run = self.ledger.start_run(self.budget, self.unit)
-        self.aggregate = mechanism.open(self.run.cohort_account(0), self._noise)
+        self._aggregate = mechanism.open(self.run.cohort_account(0), self._noise)
+
+    def aggregate(self, ballot: Ballot) -> Answer:
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                "a forked copy of an aggregator would spend its budget again; "
+                "compute votes in the workers, and aggregate them in the parent"
+            )
+        with self._lock:
+            return self._aggregate(ballot)
 
 
 class Aggregator:
@@ -98,9 +110,9 @@ class Aggregator:
         if self._classes < 2:
             raise SettingsError("an aggregator needs two classes or more")
         self._session = _Session(settings, ledger)
-        self._mechanism = settings.mechanism(teachers, self._session.budget.cap, self._classes)
+        self._mechanism = settings.mechanism(int(teachers), self._session.budget.cap, self._classes)
         if self._mechanism.tokens == 0:
-            self.close()
+            self._session.ledger.close()
             raise SettingsError(
                 f"at ε = {epsilon:g}, {name} can answer nothing with {teachers:,} teachers; "
                 "use more teachers, a larger ε, fewer attempts or another aggregator"
@@ -108,6 +120,7 @@ class Aggregator:
         self._session.start(self._mechanism)
         self._attempts = self._yields = 0
         self._voters: int | None = None
+        self._spent_at_close: Cost | None = None
 
     def __call__(self, counts: Any) -> Answers:
         """The answer to [classes] counts, or a list of answers to [queries, classes].
@@ -116,13 +129,16 @@ class Aggregator:
         the answers so far are kept and the rest are None, with a warning.
         """
         if self._settings.individual_charging:
-            raise ValueError("individual charging needs each teacher's vote; call from_votes")
+            raise ValueError(
+                "individual charging needs each teacher's own vote, always in the same row and "
+                "never rebuilt from counts; call from_votes(sampler.votes(probs))"
+            )
         values = whole_numbers(counts, "counts")
         if values.ndim not in (1, 2) or values.shape[-1] != self._classes or (values < 0).any():
             raise ValueError(
                 f"counts must be [{self._classes}] or [queries, {self._classes}], and not negative"
             )
-        self._check_voters(int(values.sum(axis=-1).max(initial=0)))
+        self._check_voters(values.sum(axis=-1))
         if values.ndim == 1:
             return self._answer(Ballot(values))
         return self._answer_all(map(Ballot, values), len(values))
@@ -156,19 +172,24 @@ class Aggregator:
             "classes": self._classes,
             "mechanism": asdict(self._mechanism),
             "budget": cost_fields(budget.cap),
-            "spent": cost_fields(self._session.run.spent()),
+            "spent": cost_fields(self._spent_at_close or self._session.run.spent()),
             "attempts": self._attempts,
             "yields": self._yields,
         }
 
     def close(self) -> None:
         """Release the ledger's file. Every charge is already in it."""
+        self._spent_at_close = self._spent_at_close or self._session.run.spent()
         self._session.ledger.close()
 
-    def _check_voters(self, voters: int) -> None:
+    def _check_voters(self, voters: Any) -> None:
+        # With its axes swapped, an array would have each answer reveal one teacher.
         # The number of solo teachers is private, so there it must not cause an error.
-        if self._settings.layout == "pooled" and voters > self._mechanism.teachers:
-            raise ValueError("there are more votes than teachers; each may cast one a query")
+        if self._settings.layout == "pooled" and np.any(voters != self._mechanism.teachers):
+            raise ValueError(
+                f"a query needs one vote from each of the {self._mechanism.teachers:,} teachers; "
+                "teachers are the first axis, and one that abstains votes -1 in from_votes"
+            )
 
     def _answer(self, ballot: Ballot) -> int | None:
         token = self._session.aggregate(ballot).token
@@ -206,6 +227,7 @@ def noisy_max(
 
     Give `epsilon` to have Gaussian noise set so that all the labels together cost that much. Or
     give `lap_scale` for the classic Laplace noise, and the ε that it costs is logged as a warning.
+    Each call has a budget of its own, so calls add up; `ledger` keeps the total.
 
     >>> noisy_max(np.tile([[0.1, 0.9], [0.8, 0.2]], (500, 1, 1)), epsilon=1).tolist()
     [1, 0]
@@ -225,7 +247,10 @@ def noisy_max(
     settings = Settings(epsilon=1 if epsilon is None else epsilon, delta=delta, layout=layout)
     if lap_scale is not None:
         scale = checked("lap_scale", POSITIVE, lap_scale)
-        settings = replace(settings, epsilon=_price(settings, scale, samples, ledger))
+        price = _price(settings, scale, samples, ledger)
+        if not EPSILON.accepts(price):
+            raise SettingsError("a lap_scale this small gives no privacy; raise it")
+        settings = replace(settings, epsilon=price)
     session = _Session(settings, ledger)
     kind = Argmax if lap_scale is None else LaplaceArgmax
     sizing = Sizing(layout, len(votes), session.budget.cap, sigma=lap_scale, max_attempts=samples)
@@ -234,9 +259,9 @@ def noisy_max(
         labels = [session.aggregate(Ballot(row)).token for row in counts]
     if lap_scale is not None:
         logging.getLogger("hotpate").warning(
-            "these %d labels are (ε = %.4g, δ = %g)-differentially private for %s",
+            "these %d labels are (ε = %s, δ = %g)-differentially private for %s",
             len(labels),
-            session.budget.epsilon,
+            Context(4, ROUND_CEILING).create_decimal(session.budget.epsilon),
             session.budget.delta,
             session.unit,
         )

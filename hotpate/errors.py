@@ -1,9 +1,9 @@
 from .accounting.ledger import BudgetExhausted, LedgerError
-from .teachers.errors import InputError
+from .teachers.errors import BackendError, InputError
 
 
 class SettingsError(ValueError):
     """The settings are invalid or hopeless. The message names the cause and the remedy."""
 
 
-USER_ERRORS = (SettingsError, InputError, LedgerError, BudgetExhausted)
+USER_ERRORS = (SettingsError, InputError, LedgerError, BudgetExhausted, BackendError)

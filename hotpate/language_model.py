@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
+from .backend_choice import open_backend
 from .errors import SettingsError
 from .settings import Settings
 from .teachers.backends.base import Backend
@@ -34,35 +34,30 @@ def templates_by_label(settings: Settings) -> dict[str | None, Template]:
 @dataclass(frozen=True)
 class LanguageModel:
     name: str
+    backend_name: str
     backend: Backend
     vocabulary: Vocabulary
     prompts: dict[str | None, PromptBuilder]
 
+    def close(self) -> None:
+        self.backend.close()
+
 
 def load_language_model(settings: Settings, templates: dict[str | None, Template]) -> LanguageModel:
-    name, backend, tokenizer = _load_backend(settings)
-    chat = settings.prompt_format == "chat" or (
-        settings.prompt_format == "auto" and is_chat_model(tokenizer, backend)
-    )
-    prompts = {
-        label: PromptBuilder.of(
-            template,
-            tokenizer,
-            backend,
-            chat=chat,
-            max_tokens=settings.max_tokens,
-            max_record_tokens=settings.max_record_tokens,
+    name, kind, backend, tokenizer = open_backend(settings)
+    try:
+        chat = settings.prompt_format == "chat" or (
+            settings.prompt_format == "auto" and is_chat_model(tokenizer, backend)
         )
-        for label, template in templates.items()
-    }
-    return LanguageModel(name, backend, Vocabulary(tokenizer, backend), prompts)
-
-
-def _load_backend(settings: Settings) -> tuple[str, Backend, Any]:
-    from .teachers.backends import transformers_backend as hf  # imports torch
-
-    device = hf.choose_device(settings.device)
-    name = settings.model or hf.DEFAULT_MODELS[device.type]
-    model, tokenizer = hf.load_pretrained(name, device, settings.dtype, settings.trust_remote_code)
-    limit = int(settings.memory_limit * 2**30) if settings.memory_limit else None
-    return name, hf.TransformersBackend(model, limit), tokenizer
+        limits = {
+            "max_tokens": settings.max_tokens,
+            "max_record_tokens": settings.max_record_tokens,
+        }
+        prompts = {
+            label: PromptBuilder.of(template, tokenizer, backend, chat=chat, **limits)
+            for label, template in templates.items()
+        }
+        return LanguageModel(name, kind, backend, Vocabulary(tokenizer, backend), prompts)
+    except BaseException:
+        backend.close()
+        raise

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from .accounting.cost import Cost
+from .language_model import LanguageModel
 from .planning import Group, Plan
 from .writer import Tally
 
@@ -60,7 +61,7 @@ def group_fields(group: Group) -> dict[str, Any]:
 def build_receipt(
     plan: Plan,
     *,
-    model: str,
+    model: LanguageModel,
     seed: int,
     tallies: Tallies,
     spent: Cost,
@@ -69,9 +70,11 @@ def build_receipt(
     complete: bool,
 ) -> dict[str, Any]:
     settings = plan.settings
-    warnings = [*plan.warnings, *_hearing_warnings(plan, tallies)] if complete else plan.warnings
-    if complete and records < plan.records:
-        warnings = [*warnings, _shortfall(plan, tallies, records)]
+    warnings = opening_warnings(plan, model)
+    if complete:
+        warnings += _hearing_warnings(plan, tallies)
+        if records < plan.records:
+            warnings.append(_shortfall(plan, tallies, records))
     return {
         "format_version": FORMAT_VERSION,
         "hotpate_version": version("hotpate"),
@@ -82,6 +85,7 @@ def build_receipt(
             {
                 **group_fields(group),
                 "attempts": [tally.attempts for tally in tallies[group.label]],
+                "yields": [tally.yields for tally in tallies[group.label]],
                 "heard": _heard(tallies[group.label]),
             }
             for group in plan.groups
@@ -91,8 +95,10 @@ def build_receipt(
         "complete": complete,
         "synthetic_sha256": sha256,
         "generation": {
-            "model": model,
-            "dtype": settings.dtype,
+            "model": model.name,
+            "backend": model.backend_name,
+            "access": settings.access,
+            "dtype": model.backend.dtype,
             "describe": settings.describe,
             "template": "custom" if settings.template else "default",
             "hide_labels": settings.hide_labels,
@@ -103,8 +109,19 @@ def build_receipt(
             "fallback": settings.fallback,
             "seed": seed,
         },
-        "warnings": list(warnings),
+        "warnings": warnings,
     }
+
+
+def opening_warnings(plan: Plan, model: LanguageModel) -> list[str]:
+    """Those that are known before the first token."""
+    if model.backend.is_steady or not plan.settings.is_private:
+        return list(plan.warnings)
+    return [
+        *plan.warnings,
+        "ε holds only if one teacher cannot move another's vote, and this model is not known to "
+        "run in float32 or batch-invariant; 16-bit batches do move votes",
+    ]
 
 
 def _heard(tallies: Sequence[Tally]) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .arrays import Distributions, count_votes
 from .noise import Noise
-from .teachers.backends.base import Ensemble, Floats, Tokens, Votes
+from .teachers.backends.base import Floats, Votes
 
 
 def shared_gumbel(seed: int, cohort: int, attempt: int, size: int) -> NDArray[np.float64]:
@@ -82,18 +82,3 @@ class IndependentSampler(Sampler):
             return votes
 
         return distributions.vote(lambda queries, dtype: draw)
-
-
-def poll(
-    sampler: str,
-    teachers: Ensemble,
-    prefix: Tokens,
-    scale: float,
-    bias: Floats,
-    gumbel: Floats,
-    noise: Noise,
-) -> Votes:
-    """The same two ways to vote, for teachers whose logits stay inside a backend."""
-    if sampler == "coordinated":
-        return teachers.votes(prefix, scale, bias + gumbel)
-    return teachers.independent_votes(prefix, scale, bias, noise.generator())

@@ -18,6 +18,11 @@ from .teachers.records import fold
 
 DEFAULT_DELTA = 1e-6
 DEFAULT_NUM_RECORDS = 100
+_BACKEND_OPTIONS = {
+    "transformers": ("device", "memory_limit"),
+    "vllm": ("engine_args",),
+    "server": ("url", "ranks", "access", "width", "allow_remote_host"),
+}
 _MECHANISM_OPTIONS = ("sigma", "threshold", "max_attempts", "individual_charging")
 
 
@@ -44,7 +49,7 @@ def _one_of(*choices: str) -> Kind:
     return Kind(f"one of {', '.join(choices)}", str, lambda x: x in choices, choices)
 
 
-def _are_labels(value: Any) -> bool:
+def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
@@ -56,7 +61,9 @@ SEED = _whole(0, 2**63 - 1)
 TEXT = Kind("a text that is not blank", str, lambda x: isinstance(x, str) and bool(x.strip()))
 PATH = Kind("a name or a path", str, lambda x: isinstance(x, str | os.PathLike) and x != "")
 FLAG = Kind("True or False", bool, lambda x: isinstance(x, bool))
-LABELS = Kind("a list of labels", tuple, _are_labels)
+URLS = Kind("a list of URLs", tuple, _is_list)
+JSON_OBJECT = Kind("a JSON object", dict, lambda x: isinstance(x, dict))
+LABELS = Kind("a list of labels", tuple, _is_list)
 DEVICE = Kind("auto, cpu, cuda or cuda:N", str, lambda x: bool(re.fullmatch(_DEVICES, str(x))))
 _DEVICES = r"auto|cpu|cuda(:\d+)?"
 
@@ -142,7 +149,7 @@ class Settings:
     hide_labels: bool = _option(PROMPT, FLAG, False, "keep the labels' names out of the prompts")
     temperature: float = _option(PROMPT, POSITIVE, 0.7, "higher is more varied, less faithful")
     guidance: float = _option(
-        PROMPT, POSITIVE, 1.75, "above 1, teachers lean away from the public prompt"
+        PROMPT, POSITIVE, None, "above 1, teachers lean away from the public prompt (default: 1.75)"
     )
     max_record_tokens: int = _option(PROMPT, COUNT, 256, "how much private text one teacher reads")
     prompt_format: str = _option(
@@ -151,26 +158,54 @@ class Settings:
     seed: int | None = _option(PROMPT, SEED, None, "for the shared randomness, which is public")
 
     model: str | None = _option(MODEL, PATH, None, "a hub name or a folder (default: by device)")
-    backend: str = _option(MODEL, _one_of("auto", "transformers"), "auto", "what runs the model")
-    device: str = _option(MODEL, DEVICE, "auto", "cpu, cuda or cuda:N")
-    dtype: str = _option(
-        MODEL, _one_of("float32", "bfloat16"), "float32", "bfloat16 lets rounding move more votes"
+    tokenizer: str | None = _option(
+        MODEL, PATH, None, "a hub name or a folder (default: the model's)"
     )
+    backend: str = _option(
+        MODEL,
+        _one_of("auto", "transformers", "vllm", "server"),
+        "auto",
+        "auto is the server at --url, or vLLM if it is installed and there is a GPU",
+    )
+    dtype: str | None = _option(
+        MODEL, _one_of("float32", "bfloat16"), None, "(default: float32, unless batch-invariant)"
+    )
+    device: str = _option(MODEL, DEVICE, "auto", "transformers: cpu, cuda or cuda:N")
     memory_limit: float | None = _option(
-        MODEL, POSITIVE, None, "GiB for teachers' caches (default: 4, or 80 percent of a free GPU)"
+        MODEL, POSITIVE, None, "transformers: GiB for caches (default: 4, or most of a free GPU)"
     )
+    engine_args: dict[str, Any] | None = _option(
+        MODEL, JSON_OBJECT, None, 'vllm: its own options, such as {"tensor_parallel_size": 2}'
+    )
+    url: tuple[str, ...] | None = _option(
+        MODEL, URLS, None, "server: give it once for each replica"
+    )
+    ranks: int | None = _option(MODEL, _whole(1, 4096), None, "server: its data-parallel size")
+    access: str = _option(
+        MODEL, _one_of("full", "top-k", "samples"), "full", "server: what the model gives back"
+    )
+    width: int = _option(MODEL, _whole(1, 10**4), 20, "server: the k of top-k, or how many samples")
+    allow_remote_host: bool = _option(
+        MODEL, FLAG, False, "server: let another machine see the private prompts"
+    )
+    timeout: float = _option(MODEL, POSITIVE, 600, "vllm, server: seconds to wait for an answer")
     trust_remote_code: bool = _option(MODEL, FLAG, False, "run code that comes with the model")
     insecure_noise_seed: int | None = _option(
         MODEL, SEED, None, "for tests: fixes the noise and voids all privacy"
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.url, str):
+            object.__setattr__(self, "url", [self.url])
         for option in fields(self):
             value = getattr(self, option.name)
             if value is not None or option.default is not None:
                 value = checked(option.name, option.metadata["kind"], value)
                 object.__setattr__(self, option.name, value)
         self._check_aggregator()
+        self._check_backend()
+        if self.guidance is None:  # it needs the public prompt's whole distribution
+            object.__setattr__(self, "guidance", 1.75 if self.access == "full" else 1.0)
         kind = MECHANISMS[self.aggregator]
         object.__setattr__(self, "sampler", self.sampler or kind.usual_sampler)
         if self.retries is None:
@@ -196,6 +231,17 @@ class Settings:
             )
         if kind.spends_delta and math.isinf(self.epsilon):
             raise SettingsError(f"{name} needs a finite ε; for no privacy use --aggregator argmax")
+
+    def _check_backend(self) -> None:
+        if self.backend == "server" and not self.url:
+            raise SettingsError("--backend server needs --url; `hotpate serve` starts one")
+        chosen = "server" if self.backend == "auto" and self.url else self.backend
+        defaults = {option.name: option.default for option in fields(self)}
+        for backend, options in _BACKEND_OPTIONS.items():
+            for option in options:
+                is_auto = chosen == "auto" and backend == "transformers"
+                if getattr(self, option) != defaults[option] and backend != chosen and not is_auto:
+                    raise SettingsError(f"{flag(option)} needs --backend {backend}")
 
     def mechanism(
         self,
@@ -227,10 +273,6 @@ class Settings:
         if whole is None or not whole.is_finite:
             delta = self.delta or DEFAULT_DELTA
             return Budget.of(self.epsilon, delta, delta / 2 if spends_delta else 0.0)
-        if spends_delta and not whole.set_aside:
-            raise SettingsError(
-                f"the ledger set no δ aside, which {self.aggregator} needs; use another aggregator"
-            )
         return whole.portion(self.epsilon, self.delta or whole.delta)
 
     def check_for_generation(self) -> None:

@@ -56,7 +56,9 @@ def _check_promise(receipt: dict[str, Any]) -> tuple[float, list[str]]:
             continue
         mechanism = MECHANISMS[receipt["aggregator"]](**group["mechanism"])
         attempts = max(group["attempts"], default=0)
-        most, least = most.maximum(mechanism.cost), least.maximum(mechanism.least_cost(attempts))
+        most = most.maximum(mechanism.cost)
+        for done in zip(group["attempts"], group["yields"], strict=True):
+            least = least.maximum(mechanism.least_cost(*done))
         if mechanism.layout != receipt["layout"]:
             problems.append("a cohort is priced for another layout than the run's")
         if attempts > mechanism.attempt_limit:
@@ -72,7 +74,8 @@ def _check_promise(receipt: dict[str, Any]) -> tuple[float, list[str]]:
             problems.append("the budget is larger than the receipt's (ε, δ) allows")
         if not spent.within(budget):
             problems.append("more was spent than the budget")
-        if not (shared + least).within(spent):
+        # The ledger adds charges one by one, so its rounding differs.
+        if not (shared + least).within(Cost(spent.rho * (1 + 1e-12), spent.delta_extra)):
             problems.append("the attempts cost more than was spent")
     return epsilon, problems
 

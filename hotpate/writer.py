@@ -1,84 +1,161 @@
-"""The generation loop. Private values enter at `teachers` and end at `aggregate`."""
+"""The generation loop. Private values enter at `Cohort.teachers` and end at `Cohort.aggregate`.
+
+Several records advance in lock-step, so that an engine stays full. Which start, and when, follows
+from the plan and from released tokens, and never from a clock or from a cohort's true size.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from .accounting.ledger import BudgetExhausted
 from .aggregators.base import Aggregate, Ballot
 from .noise import Noise
-from .samplers import poll, shared_gumbel
+from .samplers import shared_gumbel
 from .settings import Settings
-from .teachers.backends.base import Ensemble, Tokens
+from .teachers.backends.base import Backend, Floats, Query
 from .teachers.prompts import Vocabulary
 
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
+_MOST_AT_ONCE = 64
 
 
 @dataclass
 class Tally:
     """What a cohort did. It follows from the aggregator's answers, so it may be released."""
 
+    records: int = 0
+    started: int = 0
     attempts: int = 0
-    tokens: int = 0  # asked for, with all their retries
+    yields: int = 0
+    tokens: int = 0
     heard: int = 0
     not_public: int = 0  # answers that differ from the public vote
     ran_out: bool = False
 
 
-@dataclass(frozen=True)
-class CohortWriter:
-    settings: Settings
-    vocabulary: Vocabulary
-    public: Ensemble  # never batched with teachers, whose number could alter its rounding
-    teachers: Ensemble
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    number: int
+    label: str | None
+    quota: int
+    planned_teachers: int
+    planned_tokens: float
+    public: Any  # the public prompt, as the backend holds it
+    teachers: Any = field(repr=False)
     aggregate: Aggregate
+    tally: Tally
+
+
+@dataclass(eq=False)
+class _Draft:
+    cohort: Cohort
+    tokens: list[int] = field(default_factory=list)
+    failures: int = 0
+    log_public: Floats = field(init=False)
+    is_over: bool = False
+
+
+@dataclass(frozen=True)
+class Writer:
+    settings: Settings
+    backend: Backend
+    vocabulary: Vocabulary
     noise: Noise
     seed: int
-    cohort: int
-    tally: Tally
-    on_attempt: Callable[[], None]
+    on_step: Callable[[], None]
 
-    def records(self, quota: int) -> Iterator[str]:
-        """Up to `quota` texts. One that the budget cannot finish is lost."""
-        written = 0
-        try:
-            for _ in range(quota * _TRIES_PER_RECORD):
-                if written < quota and (text := self._record()):
-                    written += 1
-                    yield text
-        except BudgetExhausted:
-            self.tally.ran_out = True
+    def records(self, cohorts: Iterator[Cohort]) -> Iterator[tuple[str, str | None]]:
+        """Texts with their labels. A record that the budget cannot finish is lost."""
+        at_work: list[Cohort] = []
+        drafts: list[_Draft] = []
+        while self._fill(drafts, at_work, cohorts):
+            self._step(drafts)
+            for draft in drafts:
+                if draft.is_over and (text := self.vocabulary.text(draft.tokens)):
+                    draft.cohort.tally.records += 1
+                    yield text, draft.cohort.label
+            drafts[:] = [d for d in drafts if not (d.is_over or d.cohort.tally.ran_out)]
+            self.on_step()
 
-    def _record(self) -> str | None:
-        tokens: list[int] = []
-        while len(tokens) < self.settings.max_tokens:
-            if (token := self._next_token(tokens)) is None:
-                return None
-            tokens.append(token)
-            if self.vocabulary.ends[token]:
-                break
-        return self.vocabulary.text(tokens)
+    def _step(self, drafts: list[_Draft]) -> None:
+        """One attempt at the next token of each draft."""
+        # The public prompt has a call of its own, so that no teacher can alter its rounding.
+        fresh = [draft for draft in drafts if not draft.failures]
+        prompts = [(draft.cohort.public, draft.tokens) for draft in fresh]
+        rows = self.backend.log_probabilities(prompts, 1 / self.settings.temperature)
+        for draft, row in zip(fresh, rows, strict=True):
+            draft.log_public = row[0]
 
-    def _next_token(self, prefix: Tokens) -> int | None:
-        settings, tally, size = self.settings, self.tally, self.vocabulary.size
-        mask = self.vocabulary.mask(prefix)
-        log_public = self.public.log_probabilities(prefix, 1 / settings.temperature)[0]
+        queries, priors = zip(*(self._query(drafts, draft) for draft in drafts), strict=True)
+        for draft, votes, prior in zip(drafts, self.backend.votes(queries), priors, strict=True):
+            tally = draft.cohort.tally
+            try:
+                answer = draft.cohort.aggregate(Ballot.of(votes, self.vocabulary.size, prior))
+            except BudgetExhausted:
+                tally.ran_out = True
+                continue
+            tally.attempts += 1
+            tally.yields += answer.token is not None
+            tally.heard += answer.heard
+            self._extend(draft, answer.token, public_vote=int(prior.argmax()))
+
+    def _query(self, drafts: list[_Draft], draft: _Draft) -> tuple[Query, Any]:
+        """What the teachers are asked, and the public prompt's scores under the same randomness."""
+        settings, cohort = self.settings, draft.cohort
+        ahead = sum(other.cohort is cohort for other in drafts[: drafts.index(draft)])
+        attempt = cohort.tally.attempts + ahead
+        gumbel = shared_gumbel(self.seed, cohort.number, attempt, self.vocabulary.size)
+        mask = self.vocabulary.mask(draft.tokens)
         # A teacher votes on public + guidance · (teacher − public), in log-probabilities.
         scale = settings.guidance / settings.temperature
-        bias = (1 - settings.guidance) * log_public + mask
+        bias = (1 - settings.guidance) * draft.log_public + mask
+        if settings.sampler == "coordinated":
+            bias, secret = bias + gumbel, None
+        else:
+            # Given a public seed, one more teacher would shift every later one to another draw.
+            secret = self.noise.generator()
+        query = Query(cohort.teachers, tuple(draft.tokens), scale, bias, secret, lane=draft)
+        return query, draft.log_public + mask + gumbel
+
+    def _extend(self, draft: _Draft, token: int | None, public_vote: int) -> None:
+        settings, tally = self.settings, draft.cohort.tally
+        if token is None and draft.failures < settings.retries:
+            draft.failures += 1
+            return
         tally.tokens += 1
-        for _ in range(1 + settings.retries):
-            gumbel = shared_gumbel(self.seed, self.cohort, tally.attempts, size)
-            public_scores = log_public + mask + gumbel
-            public_vote = int(public_scores.argmax())
+        if token is None and settings.fallback == "drop":
+            draft.tokens, draft.is_over = [], True
+            return
+        token = public_vote if token is None else token
+        tally.not_public += token != public_vote
+        draft.tokens.append(token)
+        draft.failures = 0
+        draft.is_over = self.vocabulary.ends[token] or len(draft.tokens) == settings.max_tokens
 
-            votes = poll(settings.sampler, self.teachers, prefix, scale, bias, gumbel, self.noise)
-            answer = self.aggregate(Ballot.of(votes, size, public_scores))
+    def _fill(self, drafts: list[_Draft], at_work: list[Cohort], waiting: Iterator[Cohort]) -> bool:
+        """Start records until the backend is full, and say whether any is under way."""
+        while len(drafts) < _MOST_AT_ONCE:
+            able = [cohort for cohort in at_work if self._may_start(cohort, drafts)]
+            ready = able[0] if able else None
+            # Letting go of a finished cohort frees its caches before the next is loaded.
+            at_work[:] = [c for c in at_work if c in able or any(d.cohort is c for d in drafts)]
+            rows = [draft.cohort.planned_teachers for draft in drafts]
+            if rows and sum(rows) + rows[-1] > self.backend.rows_at_once:
+                break
+            if ready is None:
+                if (ready := next(waiting, None)) is None:
+                    break
+                at_work.append(ready)
+            ready.tally.started += 1
+            drafts.append(_Draft(ready))
+        return bool(drafts)
 
-            tally.attempts += 1
-            tally.heard += answer.heard
-            tally.not_public += answer.token not in (None, public_vote)
-            self.on_attempt()
-            if answer.token is not None:
-                return answer.token
-        return public_vote if settings.fallback == "public" else None
+    def _may_start(self, cohort: Cohort, drafts: list[_Draft]) -> bool:
+        tally, under_way = cohort.tally, sum(draft.cohort is cohort for draft in drafts)
+        if tally.ran_out or tally.started >= cohort.quota * _TRIES_PER_RECORD:
+            return False
+        # The end of the budget takes every record under way, so near it they go one at a time.
+        left = cohort.planned_tokens - tally.tokens
+        is_safe = not under_way or left >= (under_way + 1) * self.settings.max_tokens
+        return is_safe and tally.records + under_way < cohort.quota

@@ -1,2 +1,6 @@
 class InputError(ValueError):
     """A data file, template or model cannot be used. The message never quotes private text."""
+
+
+class BackendError(RuntimeError):
+    """An engine or a server failed. No step was aggregated from part of its votes."""

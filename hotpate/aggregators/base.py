@@ -90,8 +90,8 @@ class Mechanism(ABC):
         """The most that one cohort can be charged."""
 
     @abstractmethod
-    def least_cost(self, attempts: int) -> Cost:
-        """What a cohort that made so many attempts was certainly charged."""
+    def least_cost(self, attempts: int, yields: int) -> Cost:
+        """What a cohort that made so many attempts and yields was certainly charged."""
 
     @property
     @abstractmethod

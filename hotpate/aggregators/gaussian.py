@@ -71,7 +71,7 @@ class Gaussian(Mechanism):
         steps = self.steps_per_cohort
         return Cost(math.inf) if steps is None else self.step_cost.times(steps)
 
-    def least_cost(self, attempts: int) -> Cost:
+    def least_cost(self, attempts: int, yields: int) -> Cost:
         return self.step_cost.times(attempts)
 
     @property

@@ -63,8 +63,8 @@ class GNMax(Mechanism):
     def cost(self) -> Cost:
         return Cost(math.inf if self.rho is None else self.rho)
 
-    def least_cost(self, attempts: int) -> Cost:
-        return self._test_cost.times(attempts)
+    def least_cost(self, attempts: int, yields: int) -> Cost:
+        return self._test_cost.times(attempts) + self._answer_cost.times(yields)
 
     @cached_property
     def attempt_limit(self) -> float:
@@ -75,7 +75,9 @@ class GNMax(Mechanism):
         """If one attempt in two is answered, as is assumed for `argmax`."""
         if self.threshold > self.teachers:
             return 0
-        return self._how_many(self._test_cost.times(2) + self._answer_cost)
+        if not (self._test_cost + self._answer_cost).within(self.cost):
+            return 0
+        return max(1, self._how_many(self._test_cost.times(2) + self._answer_cost))
 
     def _how_many(self, cost: Cost) -> float:
         paid = math.inf if self.rho is None else affordable(cost, self.rho)

@@ -50,7 +50,7 @@ class Block(Mechanism):
     def cost(self) -> Cost:
         return target_charging.block_cost(self.epsilon0, self.hits, self.q, self.delta_star)
 
-    def least_cost(self, attempts: int) -> Cost:
+    def least_cost(self, attempts: int, yields: int) -> Cost:
         return self.cost if attempts else Cost()
 
     @property

@@ -74,7 +74,9 @@ def audit_mechanism(
         raise SettingsError(f"the fault {fault} needs --layout pooled")
     budget = settings.budget()
     priced = replace(settings, layout="solo") if fault == PRICED_AS_SOLO else settings
-    mechanism = _concentrated(priced, budget)
+    mechanism: Mechanism = _concentrated(priced, budget)
+    if not mechanism.attempt_limit:
+        raise SettingsError(f"at ε = {budget.epsilon:g} there is no attempt to audit; raise it")
     is_block = isinstance(mechanism, Block)
     trials = trials or (BLOCK_TRIALS if is_block else SINGLE_STEP_TRIALS)
     noise = (FAULTS[fault] if fault else AuditNoise)(settings.insecure_noise_seed)
@@ -86,11 +88,12 @@ def audit_mechanism(
     pilots = [[scores(one, max(1, trials // _TRIALS_PER_PILOT)) for one in pair] for pair in pairs]
 
     def bound(least: Callable[[float, float], float]) -> float:
+        """Each of the two bounds takes half of the risk, so that both hold together."""
         index, likelier, event = _most_telling(pilots, least)
         if index not in fresh:
             fresh[index] = [scores(ballot, trials) for ballot in pairs[index]]
         often, seldom = (event.count(fresh[index][side]) for side in (likelier, 1 - likelier))
-        return least(*separated(often, seldom, trials, confidence))
+        return least(*separated(often, seldom, trials, (1 + confidence) / 2))
 
     fresh: dict[int, list[Scores]] = {}
     epsilon = bound(lambda low, high: least_epsilon(low, high, budget.delta))
@@ -111,7 +114,7 @@ def audit_mechanism(
     }
 
 
-def _concentrated(settings: Settings, budget: Budget) -> Mechanism:
+def _concentrated(settings: Settings, budget: Budget) -> Any:
     """The whole budget on few attempts, where a fault shows most in the fewest calls.
 
     Neither the threshold nor the stated number of teachers affects the cost, so both are set low
@@ -121,7 +124,6 @@ def _concentrated(settings: Settings, budget: Budget) -> Mechanism:
     def calibrated(teachers: int, attempts: int) -> Any:
         return replace(settings, max_attempts=attempts).mechanism(teachers, budget.cap, CLASSES)
 
-    mechanism: Mechanism
     if issubclass(MECHANISMS[settings.aggregator], Block):
         block = partial(calibrated, attempts=_BLOCK_HITS * _ATTEMPTS_PER_HIT)
         teachers = bisect.bisect_left(range(10**7), _BLOCK_HITS, key=lambda m: block(m).hits)
@@ -130,7 +132,7 @@ def _concentrated(settings: Settings, budget: Budget) -> Mechanism:
         mechanism = calibrated(1, 1)
         mechanism = replace(mechanism, teachers=math.ceil(8 * mechanism.noise_scale))
     if hasattr(mechanism, "threshold"):
-        mechanism = replace(mechanism, threshold=1.5 * mechanism.noise_scale)  # type: ignore[call-arg]
+        mechanism = replace(mechanism, threshold=1.5 * mechanism.noise_scale)
     return mechanism
 
 

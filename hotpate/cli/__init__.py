@@ -11,7 +11,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from ..errors import USER_ERRORS, SettingsError
-from . import audit, demo, generate, ledger, plan, verify
+from . import audit, demo, generate, ledger, plan, serve, verify
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("hotpate"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, plan, generate, ledger, verify, audit):
+    for module in (demo, plan, generate, ledger, verify, audit, serve):
         module.register(commands)
     return parser
 

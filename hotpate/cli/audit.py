@@ -11,7 +11,7 @@ _SHARED = ("aggregator", "layout", "delta", "individual_charging", "insecure_noi
 
 
 def register(commands: Commands) -> None:
-    summary = "attack an aggregator, or the whole product; exit 1 if a claim is refuted"
+    summary = "attack an aggregator (exit 1 if its claim is refuted), or the whole product"
     parser = add_command(commands, "audit", summary, run)
     parser.add_argument("--aggregator", choices=MECHANISMS, default="guided")
     parser.add_argument("--layout", choices=("solo", "pooled"), default="solo")
@@ -60,7 +60,7 @@ def _run_mechanism(arguments: argparse.Namespace, options: dict[str, Any]) -> in
         + (", with the fault {fault}" if facts["fault"] else ""),
         "  claimed   ε = {epsilon:.3g} at δ = {delta:g}, by way of ρ = {rho:.3g}",
         "  measured  ε ≥ {epsilon_lower_bound:.3g} and ρ ≥ {rho_lower_bound:.3g}, "
-        "each with {confidence:.1%} confidence",
+        "with {confidence:.1%} confidence",
         "The claim is REFUTED." if facts["claim_refuted"] else "No violation was found.",
     ]
     show(arguments, facts, "\n".join(lines).format(**facts))
@@ -73,7 +73,7 @@ def _run_leaks(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     secrets = 64 if arguments.secrets is None else arguments.secrets
     if not 2 <= secrets <= len(CANDIDATES) // 2:
         raise SettingsError(f"--secrets must be from 2 to {len(CANDIDATES) // 2}")
-    if options["epsilon"] == float("inf"):
+    if not Settings(**options).budget().is_finite:
         raise SettingsError("the audit always adds a run without privacy; give a finite ε")
     facts = audit_leaks(
         secrets=secrets,
@@ -96,6 +96,11 @@ def _run_leaks(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
             f"{each['template']:<10}{protection:<12}{each['records']:>7}"
             f"{each['verbatim_leaks']:>10}{each['mean_exposure']:>15.2f} "
             f"({each['max_exposure']:>4.1f})  {each['auc']:.2f} ({low:.2f} to {high:.2f})"
+        )
+    runs = facts["runs"]
+    if not all(each["records"] if each["protected"] else each["verbatim_leaks"] for each in runs):
+        lines.append(
+            "Inconclusive: a protected run wrote nothing, or an unprotected one no secret."
         )
     show(arguments, facts, "\n".join(lines))
     return 0

@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
     init.add_argument(
         "--delta-extra",
         type=float,
-        help="the part of δ kept for mechanisms that spend δ directly (default: a tenth)",
+        help="the part of δ kept for between and sparse (default: a tenth)",
     )
     init.set_defaults(json=False)
     status = add_command(actions, "show", "what is spent and what is left", run_show)

@@ -7,7 +7,7 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..settings import FLAG, LABELS, Settings, flag
+from ..settings import FLAG, URLS, Settings, flag
 from ..teachers.formats import read_text
 
 if TYPE_CHECKING:
@@ -38,9 +38,11 @@ def add_settings(parser: argparse.ArgumentParser, groups: Collection[str]) -> No
             continue
         if option.default not in (None, MISSING):
             help += f" (default: {option.default})"
+        parsers: dict[type[Any], Callable[[str], Any]] = {tuple: str, dict: json.loads}
         section.add_argument(
             flag(option.name),
-            type=str if kind is LABELS else kind.type,
+            action="append" if kind is URLS else "store",
+            type=parsers.get(kind.type, kind.type),
             choices=kind.choices,
             required=option.default is MISSING,
             help=help,

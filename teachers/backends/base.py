@@ -1,7 +1,8 @@
 """What the generation loop asks of a backend."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,37 +14,60 @@ Votes = NDArray[np.int64]
 NO_VOTE = -1
 
 
-class Ensemble(Protocol):
-    """A cohort's prompts, each continued by the same public `prefix`.
+@dataclass(frozen=True, repr=False)
+class Query:
+    """A cohort's vote on the token after the public `prefix`.
 
-    Results are in the order of the prompts. A teacher with no finite top score gives NO_VOTE.
+    Each teacher votes argmax(scale · logits + bias) or, if `secret` is given, draws by itself from
+    the softmax of those scores.
     """
 
-    def votes(self, prefix: Tokens, scale: float, bias: Floats) -> Votes:
-        """Each teacher's argmax(scale · logits + bias)."""
-
-    def independent_votes(
-        self, prefix: Tokens, scale: float, bias: Floats, secret: np.random.Generator
-    ) -> Votes:
-        """One draw for each teacher from its own softmax(scale · logits + bias)."""
-
-    def log_probabilities(self, prefix: Tokens, scale: float) -> Floats:
-        """log softmax(scale · logits), as [teachers, vocabulary]."""
+    teachers: Any  # from Backend.load
+    prefix: Tokens
+    scale: float
+    bias: Floats
+    secret: np.random.Generator | None = None
+    lane: Hashable = None  # names a record in the making, so that a backend can keep its state
 
 
 class Backend(Protocol):
     vocabulary_size: int
     context_length: int
     end_tokens: frozenset[int]
+    dtype: str | None  # None where the backend cannot know it
+    is_steady: (
+        bool  # known to round too finely, or too regularly, for teachers to affect each other
+    )
+    rows_at_once: int  # how many prompts in one call keep it busy; a public figure
 
-    def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Ensemble:
+    def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Any:
         """Hold `prompts` for prefixes of up to `max_tokens`.
 
         Every prompt starts with the public tokens `shared` and is longer than they are.
         """
+
+    def votes(self, queries: Sequence[Query]) -> list[Votes]:
+        """For each query, all its teachers' votes in the order of their prompts, or an error.
+
+        A teacher with broken logits casts one vote or NO_VOTE.
+        """
+
+    def log_probabilities(
+        self, queries: Sequence[tuple[Any, Tokens]], scale: float
+    ) -> list[Floats]:
+        """For each (teachers, prefix), log softmax(scale · logits) as [teachers, vocabulary]."""
+
+    def close(self) -> None: ...
 
 
 def common_start(first: Tokens, second: Tokens) -> int:
     """The number of leading tokens that two sequences share."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def tempered(log_probabilities: Floats, scale: float) -> Floats:
+    scores = scale * log_probabilities
+    scores -= scores.max(axis=-1, keepdims=True)
+    result: Floats = scores - np.log(np.exp(scores).sum(axis=-1, keepdims=True))
+    return result

@@ -77,14 +77,6 @@ class TorchEnsemble:
     def fits_in_memory(self) -> bool:
         return all(isinstance(chunk, _Resident) for _, chunk in self._chunks)
 
-    def votes(self, prefix: Tokens, scale: float, bias: Floats) -> Votes:
-        return self._collect(prefix, scale, bias, _top_token)
-
-    def independent_votes(
-        self, prefix: Tokens, scale: float, bias: Floats, secret: np.random.Generator
-    ) -> Votes:
-        return self._collect(prefix, scale, bias, partial(_drawn_token, secret=secret))
-
     @torch.inference_mode()
     def log_probabilities(self, prefix: Tokens, scale: float) -> Floats:
         result = np.empty(self._shape, dtype=np.float32)
@@ -93,9 +85,10 @@ class TorchEnsemble:
         return result
 
     @torch.inference_mode()
-    def _collect(
-        self, prefix: Tokens, scale: float, bias: Floats, choose: Callable[[Tensor], Tensor]
+    def votes(
+        self, prefix: Tokens, scale: float, bias: Floats, secret: np.random.Generator | None = None
     ) -> Votes:
+        choose = _top_token if secret is None else partial(_drawn_token, secret=secret)
         votes = np.empty(self._shape[0], dtype=np.int64)
         for teachers, chunk in self._chunks:
             logits = chunk.logits(prefix)

@@ -6,14 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from ..errors import InputError
 from . import own_cache, shared_attention
-from .base import Tokens
+from .base import Floats, Query, Tokens, Votes
 from .torch_ensemble import SharedStart, TorchEnsemble
 
-DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-360M", "cuda": "Qwen/Qwen2.5-1.5B"}
 _CPU_MEMORY_LIMIT = 4 * 2**30
 _UNSTATED_CONTEXT = 2048
 
@@ -27,16 +26,13 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def load_pretrained(
-    name: str, device: torch.device, dtype: str, trust_remote_code: bool
-) -> tuple[PreTrainedModel, Any]:
-    """A model and its tokenizer, by hub name or folder."""
+def load_model(name: str, device: torch.device, dtype: str, trust_remote_code: bool) -> Any:
+    """By hub name or folder."""
     try:
         model: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=getattr(torch, dtype), trust_remote_code=trust_remote_code
         )
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
-        return model.to(device), tokenizer
+        return model.to(device)
     except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
         cause = str(error).strip().partition("\n")[0]
         remedy = (
@@ -59,8 +55,12 @@ def _context_length(config: Any) -> int:
 class TransformersBackend:
     """Takes over `model`. `memory_limit` bounds the bytes of a cohort's caches and logits."""
 
+    rows_at_once = 1  # one record at a time
+
     def __init__(self, model: PreTrainedModel, memory_limit: int | None = None) -> None:
         self._model = model.eval()
+        self.dtype: str | None = str(model.dtype).removeprefix("torch.")
+        self.is_steady = model.dtype == torch.float32
         config = model.config.get_text_config()
         self.vocabulary_size: int = config.vocab_size
         self.context_length = _context_length(config)
@@ -95,3 +95,17 @@ class TransformersBackend:
                 stacklevel=2,
             )
         return ensemble
+
+    def votes(self, queries: Sequence[Query]) -> list[Votes]:
+        return [
+            query.teachers.votes(query.prefix, query.scale, query.bias, query.secret)
+            for query in queries
+        ]
+
+    def log_probabilities(
+        self, queries: Sequence[tuple[TorchEnsemble, Tokens]], scale: float
+    ) -> list[Floats]:
+        return [teachers.log_probabilities(prefix, scale) for teachers, prefix in queries]
+
+    def close(self) -> None:
+        self._start.cache_clear()

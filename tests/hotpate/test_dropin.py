@@ -104,13 +104,50 @@ def test_paid_answers_survive_a_budget_that_ends_inside_a_batch():
 
 
 @pytest.mark.parametrize(
-    "counts", [[0.2, 0.3, 0.5], [1, 2], [-1, 2, 3], [400, 400, 0], [np.nan, 1, 1], ["a", "b", "c"]]
+    "counts",
+    [
+        [0.2, 0.3, 0.5],
+        [1, 2],
+        [-1, 2, 3],
+        [400, 400, 0],
+        [0, 200, 0],
+        [np.nan, 1, 1],
+        ["a", "b", "c"],
+    ],
 )
 def test_bad_counts_are_refused_and_cost_nothing(counts):
     aggregator = three_classes()
-    with pytest.raises(ValueError, match=r"counts must|more votes"):
+    with pytest.raises(ValueError, match=r"counts must|one vote from each"):
         aggregator(counts)
     assert aggregator.receipt["spent"]["rho"] == 0
+
+
+def test_swapped_axes_are_refused():
+    with pytest.raises(ValueError, match="first axis"):
+        three_classes().from_votes(np.zeros((200, 500)))
+
+
+def test_a_forked_copy_cannot_spend_the_budget_again(monkeypatch):
+    aggregator = three_classes()
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(RuntimeError, match="forked"):
+        aggregator([0, 0, 500])
+
+
+def test_the_receipt_outlives_the_aggregator():
+    aggregator = three_classes(name="gnmax", teachers=np.int64(500), max_attempts=1)
+    assert aggregator([0, 0, 500]) == 2
+    aggregator.close()
+    assert json.loads(json.dumps(aggregator.receipt))["spent"]["rho"] > 0
+
+
+@pytest.mark.parametrize("name", ["argmax", "sparse"])
+def test_what_a_block_leaves_on_a_ledger_can_be_spent(cli, tmp_path, name):
+    path = tmp_path / "ledger.db"
+    cli("ledger", "init", path, "--epsilon", 8)
+    three_classes(name="sparse", epsilon=6, teachers=800, ledger=path)([0, 0, 800])
+    rest = three_classes(name=name, epsilon=Ledger.open(path).room(), teachers=5000, ledger=path)
+    assert rest([0, 0, 5000]) == 2
 
 
 def test_a_hopeless_aggregator_is_refused():

@@ -7,9 +7,11 @@ import pytest
 from models import REAL_MODEL, clinic_messages
 
 import hotpate
+from hotpate import writer
 from hotpate.accounting.ledger import Ledger
 from hotpate.aggregators.gaussian import Gaussian
 from hotpate.output import Output
+from hotpate.teachers.backends.transformers_backend import TransformersBackend
 from hotpate.verification import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
@@ -106,6 +108,55 @@ def test_the_paper_s_aggregators_share_a_ledger_with_the_rest(run, cli, tmp_path
     total = Ledger.open(path).spent()
     assert total.rho == pytest.approx(first["spent"]["rho"] + result.receipt["spent"]["rho"])
     assert (total.delta_extra > 0) == (options["aggregator"] != "gnmax")
+
+
+def test_a_gnmax_receipt_with_less_noise_on_its_answers_fails(run, tmp_path):
+    receipt = run(
+        ["the same"] * 40, aggregator="gnmax", sampler="coordinated", out=tmp_path
+    ).receipt
+    receipt["groups"][0]["mechanism"]["sigma"] *= 0.7
+    (tmp_path / "receipt.json").write_text(json.dumps(receipt))
+    assert verify(tmp_path).problems == ["the attempts cost more than was spent"]
+
+
+def test_records_that_advance_together_each_get_fresh_randomness(run, monkeypatch):
+    keys, honest = [], writer.shared_gumbel
+    monkeypatch.setattr(writer, "shared_gumbel", lambda *key: (keys.append(key), honest(*key))[1])
+    options = {
+        "epsilon": 2000,
+        "records": 40,
+        "teachers": 20,
+        "num_records": 7,
+        "aggregator": "argmax",
+    }
+    monkeypatch.setattr(TransformersBackend, "rows_at_once", 100)
+    receipt = run(**options).receipt
+    assert [cohort for _, cohort, _, _ in keys[:5]] == [0, 0, 0, 0, 1]
+    assert len(set(keys)) == len(keys) == sum(receipt["groups"][0]["attempts"])
+    assert receipt["records"] == 7
+
+
+def test_cohorts_that_write_one_record_at_a_time_all_go_on(run, monkeypatch):
+    monkeypatch.setattr(TransformersBackend, "rows_at_once", 100)
+    monkeypatch.setattr(Gaussian, "tokens", 4)
+    assert run(epsilon=2000, records=40, teachers=20, num_records=4).receipt["records"] == 4
+
+
+def test_sixteen_bit_batches_put_a_warning_in_the_receipt(run):
+    with pytest.warns(UserWarning, match="ε holds only if"):
+        assert "ε holds only if" in run(dtype="bfloat16").receipt["warnings"][0]
+    assert not any("ε holds" in warning for warning in run().receipt["warnings"])
+
+
+def test_the_public_seed_fixes_coordinated_votes_and_not_independent_ones(run, monkeypatch):
+    def first_counts(sampler):
+        seen = []
+        monkeypatch.setattr(Gaussian, "add_noise", lambda _, c, noise: (seen.append(c), 1.0 * c)[1])
+        run(sampler=sampler, seed=1, records=40, num_records=1, max_tokens=1)
+        return seen[0].tolist()
+
+    assert first_counts("coordinated") == first_counts("coordinated")
+    assert first_counts("independent") != first_counts("independent")
 
 
 def test_k_anonymity_is_marked_everywhere_and_refused_on_a_ledger(run, cli, tmp_path):

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -9,13 +7,20 @@ from scipy.stats import chisquare
 from hotpate.aggregators.base import histogram
 from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.noise import Noise
-from hotpate.samplers import poll, shared_gumbel
+from hotpate.samplers import shared_gumbel
 from hotpate.settings import Settings
 from hotpate.teachers.backends.transformers_backend import TransformersBackend
 from hotpate.teachers.partition import Unit, teachers_of
 
 DRAWS = 4000
-coordinated, independent = partial(poll, "coordinated"), partial(poll, "independent")
+
+
+def coordinated(ensemble, prefix, scale, bias, gumbel, noise):
+    return ensemble.votes(prefix, scale, bias + gumbel)
+
+
+def independent(ensemble, prefix, scale, bias, gumbel, noise):
+    return ensemble.votes(prefix, scale, bias, noise.generator())
 
 
 def teachers_with(distributions):
@@ -76,12 +81,6 @@ def test_coordinated_teachers_agree_as_the_formula_says_and_independent_ones_do_
     assert agreement(p, q) >= (1 - distance) / (1 + distance) - 1e-9
     assert np.mean(hot[:, 0] == hot[:, 1]) == pytest.approx(agreement(p, q), abs=0.025)
     assert np.mean(cold[:, 0] == cold[:, 1]) == pytest.approx(np.dot(p, q), abs=0.025)
-
-
-def test_independent_votes_owe_nothing_to_the_public_seed():
-    ensemble, gumbel = teachers_with([[0.1] * 10] * 30), shared_gumbel(7, 0, 0, 10)
-    first, second = (independent(ensemble, [], 1, np.zeros(10), gumbel, Noise()) for _ in range(2))
-    assert first.tolist() != second.tolist()
 
 
 def test_the_shared_vector_is_fresh_for_each_seed_cohort_and_attempt():

@@ -40,7 +40,7 @@ def scaled(mapping, name, factor):
         lambda receipt: scaled(receipt["groups"][0]["mechanism"], "sigma", 0.7),
         lambda receipt: scaled(receipt["groups"][0]["mechanism"], "steps_per_cohort", 2),
         lambda receipt: scaled(receipt["spent"], "rho", 1000),
-        lambda receipt: receipt["groups"][0].update(attempts=[10**6]),
+        lambda receipt: receipt["groups"][0].update(attempts=[10**6], yields=[1]),
         lambda receipt: receipt["groups"][0].update(mechanism=None),
         lambda receipt: scaled(receipt["spent"], "rho", 0.7),
         lambda receipt: scaled(receipt["budget"], "rho", 2),

@@ -49,6 +49,6 @@ def test_both_noises_have_the_scale_that_was_paid_for(shrink):
 
 
 def test_threshold_needs_k_exact_votes_and_is_not_private():
-    exact = hotpate.Aggregator("threshold", epsilon=np.inf, teachers=20, classes=2, threshold=5)
-    assert exact([[4, 3], [4, 5]]) == [None, 1]
+    exact = hotpate.Aggregator("threshold", epsilon=np.inf, teachers=9, classes=3, threshold=5)
+    assert exact([[4, 3, 2], [4, 5, 0]]) == [None, 1]
     assert exact.receipt["private"] is False

@@ -1,14 +1,16 @@
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from contract import Contract, asked, loaded, reference
 from models import ARCHITECTURES, REAL_MODEL, clinic_messages, plain_logits, tiny_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hotpate.teachers.backends import shared_attention
 from hotpate.teachers.backends.base import NO_VOTE
-from hotpate.teachers.backends.transformers_backend import TransformersBackend, load_pretrained
+from hotpate.teachers.backends.transformers_backend import TransformersBackend, load_model
 from hotpate.teachers.errors import InputError
 
 # Growing, a retry, a new record, a shared opening, and a jump.
@@ -33,6 +35,20 @@ def assert_votes_match(ensemble, reference, prompts, prefixes=PREFIXES):
         )
 
 
+class TestContract(Contract):
+    @pytest.fixture
+    def backend(self):
+        return reference()
+
+    def expected(self, steps, teachers=slice(None)):
+        """The reference itself is held to the general path, which shares no code with its own."""
+        with mock.patch.object(shared_attention, "ARCHITECTURES", ()):
+            general = TransformersBackend(
+                load_model(REAL_MODEL, torch.device("cpu"), "float32", False)
+            )
+        return asked(general, loaded(general, teachers), steps)
+
+
 def test_every_fast_architecture_is_compared():
     assert set(ARCHITECTURES) > shared_attention.ARCHITECTURES
 
@@ -47,7 +63,8 @@ def test_votes_equal_a_plain_forward_pass(architecture, shared):
 
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
 def test_votes_of_a_real_model_equal_a_plain_forward_pass(name):
-    model, tokenizer = load_pretrained(name, torch.device("cpu"), "float32", False)
+    model = load_model(name, torch.device("cpu"), "float32", False)
+    tokenizer = AutoTokenizer.from_pretrained(name)
     shared = tokenizer.encode("Messages to a clinic.\nOriginal:")
     texts = ["Hi", *clinic_messages("sleep")[:4]]
     prompts = [shared + tokenizer.encode(f" {text}\nParaphrase:") for text in texts]
@@ -112,7 +129,7 @@ def test_a_teacher_with_broken_logits_casts_no_vote_and_harms_no_other(architect
     expected = backend.load(healthy, [3], 2).votes([1], 1, bias).tolist()
     ensemble = backend.load([[3, 199, 5, 6], *healthy], [3], 2)
     assert ensemble.votes([1], 1, bias).tolist() == [NO_VOTE, *expected]
-    drawn = ensemble.independent_votes([1], 1, bias, np.random.default_rng(0))
+    drawn = ensemble.votes([1], 1, bias, np.random.default_rng(0))
     assert (drawn == NO_VOTE).tolist() == [True, False, False, False]
 
 
@@ -128,7 +145,7 @@ def test_code_that_comes_with_a_model_runs_only_when_asked_for(tmp_path):
     )
     (tmp_path / "homemade.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="--trust-remote-code"):
-        load_pretrained(str(tmp_path), torch.device("cpu"), "float32", False)
+        load_model(str(tmp_path), torch.device("cpu"), "float32", False)
     assert not (tmp_path / "ran").exists()
 
 

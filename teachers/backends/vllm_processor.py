@@ -1,0 +1,93 @@
+"""The logits processor that takes votes inside vLLM's workers. Requests sample greedily after it.
+
+A shared request seed would not coordinate teachers: vLLM's noise depends on a token's position, so
+prompts of unequal length would vote independently.
+"""
+
+import math
+import os
+from collections import OrderedDict, defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+from .vllm_wire import BIAS, DRAW, KEY, MISS, SCALE, STEADINESS, decode_bias, is_steady
+
+_BIASES_KEPT = 128
+_ROWS_PER_TILE = 32  # vLLM's memory profile does not know of these temporaries
+
+
+class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
+    def __init__(self, vllm_config: Any, req_states: Any) -> None:
+        self._device, self._size = req_states.device, req_states.vocab_size
+        self._biases: OrderedDict[str, Tensor] = OrderedDict()
+        self._is_steady = is_steady(vllm_config)
+        self._orders: dict[int, tuple[str, float, int, bool]] = {}
+
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        """An error here fails one request. In the worker it would stop the engine."""
+        arguments = sampling_params.extra_args or {}
+        if KEY not in arguments:
+            return
+        try:
+            _, scale, _, _ = _order(arguments)
+            if not math.isfinite(scale) or (BIAS in arguments and not decode_bias(arguments).size):
+                raise ValueError
+        except (KeyError, OverflowError, TypeError, ValueError):
+            raise ValueError("malformed hotpate arguments") from None
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        arguments = sampling_params.extra_args or {}
+        self._orders.pop(req_idx, None)
+        if KEY not in arguments:
+            return False
+        self._orders[req_idx] = order = _order(arguments)
+        if BIAS in arguments and order[0] not in self._biases:
+            bias, given = (
+                torch.full((self._size,), -torch.inf),
+                decode_bias(arguments)[: self._size],
+            )
+            bias[: len(given)] = torch.tensor(given)
+            self._biases[order[0]] = bias.to(self._device)
+            if len(self._biases) > _BIASES_KEPT:
+                self._biases.popitem(last=False)
+        return True
+
+    def apply(self, logits: Tensor, ctx: Any) -> Tensor:
+        rows_by_order = defaultdict(list)
+        one_row_each = len(ctx.idx_mapping_np) == len(logits)
+        slots = ctx.idx_mapping_np if one_row_each else ctx.expanded_idx_mapping
+        for row, slot in enumerate(slots.tolist()):
+            if slot in self._orders:
+                rows_by_order[self._orders[slot]].append(row)
+        for order, rows in rows_by_order.items():
+            for index in torch.tensor(rows, device=logits.device).split(_ROWS_PER_TILE):
+                votes = self._votes(logits[index, : self._size], *order)
+                logits[index] = -torch.inf
+                logits[index, votes] = 0
+        return logits
+
+    def _votes(self, logits: Tensor, key: str, scale: float, miss: int, draws: bool) -> Tensor:
+        if key in self._biases:
+            scores = torch.add(self._biases[key], logits, alpha=scale)
+            return _choose(scores.masked_fill_(scores.isnan(), -torch.inf), draws)
+        token = int(self._is_steady) if key == STEADINESS[KEY] else miss % self._size
+        return torch.full((len(logits),), token, device=logits.device)
+
+
+def _order(arguments: dict[str, Any]) -> tuple[str, float, int, bool]:
+    return str(arguments[KEY]), float(arguments[SCALE]), int(arguments[MISS]), bool(arguments[DRAW])
+
+
+def _choose(scores: Tensor, draws: bool) -> Tensor:
+    if not draws:
+        return scores.argmax(dim=-1)
+    # vLLM's own generator has a public seed, and independent draws must be secret.
+    uniform = (np.frombuffer(os.urandom(8 * len(scores)), dtype=np.uint64) >> 11) / 2**53
+    cumulative = scores.softmax(dim=-1).cumsum(dim=-1, dtype=torch.float64)
+    point = torch.tensor(uniform, device=scores.device)[:, None] * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, point, right=True)[:, 0].clamp(max=scores.shape[1] - 1)

@@ -1,0 +1,61 @@
+"""How a query reaches the logits processor, in vLLM's extra sampling arguments.
+
+A bias is as long as the vocabulary, too much to copy for every teacher. So the first request
+carries it, and the others name it by a key. A processor that does not know a key votes for the
+`miss` token, and whoever gets that vote asks again with the bias. If it was a true vote, it is
+cast again with the same result. That would not hold for an independent draw, so those always carry
+their bias.
+"""
+
+import base64
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .base import Floats, Query
+
+PROCESSOR = "hotpate.teachers.backends.vllm_processor:VoteProcessor"
+KEY, SCALE, BIAS, MISS, DRAW = (
+    f"hotpate_{name}" for name in ("key", "scale", "bias", "miss", "draw")
+)
+
+
+@dataclass(frozen=True)
+class Order:
+    by_key: dict[str, Any]
+    with_bias: dict[str, Any]
+    miss: int | None
+
+    @classmethod
+    def of(cls, query: Query) -> Self:
+        miss = secrets.randbelow(len(query.bias))
+        draw = int(query.secret is not None)
+        by_key = {KEY: secrets.token_hex(12), SCALE: float(query.scale), MISS: miss, DRAW: draw}
+        encoded = base64.b64encode(query.bias.astype("<f4").tobytes()).decode()
+        with_bias = {**by_key, BIAS: encoded}
+        return cls(with_bias, with_bias, None) if draw else cls(by_key, with_bias, miss)
+
+
+# Asks the processor to vote for token 1 if its engine `is_steady`, and else for token 0.
+STEADINESS = {KEY: "steadiness", SCALE: 1.0, MISS: 0, DRAW: 0}
+
+
+def is_steady(vllm_config: Any) -> bool:
+    """Whether rounding is too small, or too regular, for one teacher to move another's vote."""
+    model, cache = vllm_config.model_config, vllm_config.cache_config
+    if model.quantization or cache.cache_dtype != "auto":
+        return False
+    return os.environ.get("VLLM_BATCH_INVARIANT") == "1" or str(model.dtype) == "torch.float32"
+
+
+def decode_bias(arguments: Mapping[str, Any]) -> Floats:
+    return np.frombuffer(base64.b64decode(arguments[BIAS], validate=True), dtype="<f4")
+
+
+def replica_of(prompt_hash: int, replicas: list[int]) -> int:
+    """Rendezvous hashing: when a replica goes, only its own teachers move."""
+    return max(replicas, key=lambda replica: hash((prompt_hash, replica)))

@@ -1,0 +1,113 @@
+"""What every backend must do. A test class inherits this and provides `backend`."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from models import REAL_MODEL, clinic_messages
+from transformers import AutoTokenizer
+
+from hotpate.samplers import shared_gumbel
+from hotpate.teachers.backends.base import Query
+from hotpate.teachers.backends.transformers_backend import TransformersBackend, load_model
+
+SIZE, SCALE, MAX_TOKENS = 49152, 1.4, 6
+
+
+@cache
+def reference():
+    return TransformersBackend(load_model(REAL_MODEL, torch.device("cpu"), "float32", False))
+
+
+@cache
+def cohort():
+    """Sixteen prompts of unequal length, their shared start, and a prefix to continue them with."""
+    tokenizer = AutoTokenizer.from_pretrained(REAL_MODEL)
+    shared = tokenizer.encode("Messages to a clinic.\nOriginal:")
+    texts = clinic_messages("sleep")[:8] + clinic_messages("refill")[:8]
+    prompts = [shared + tokenizer.encode(f" {text}\nParaphrase:") for text in texts]
+    assert len(set(map(len, prompts))) > 4
+    return prompts, shared, tokenizer.encode(" I have not had")
+
+
+def loaded(backend, teachers=slice(None)):
+    prompts, shared, _ = cohort()
+    return backend.load(prompts[teachers], shared, MAX_TOKENS)
+
+
+def gumbel(attempt):
+    return shared_gumbel(5, 0, attempt, SIZE)
+
+
+def asked(backend, teachers, steps):
+    """Each step is a list of (lane, prefix, bias), all asked in one call."""
+    calls = ([Query(teachers, p, SCALE, b, lane=lane) for lane, p, b in step] for step in steps)
+    return [[votes.tolist() for votes in backend.votes(queries)] for queries in calls]
+
+
+def five_steps():
+    prefix = cohort()[2]
+    return [[("record", prefix[:end], gumbel(end))] for end in range(5)]
+
+
+class Contract:
+    def expected(self, steps, teachers=slice(None)):
+        return asked(reference(), loaded(reference(), teachers), steps)
+
+    def test_sixteen_teachers_vote_as_on_transformers_for_five_steps(self, backend):
+        votes = asked(backend, loaded(backend), five_steps())
+        assert votes == self.expected(five_steps())
+        assert len(np.unique(votes)) > 5
+
+    def test_two_records_at_once_with_a_retry_and_a_new_record(self, backend):
+        prefix, few = cohort()[2], slice(6, 10)
+        steps = [
+            [("a", [], gumbel(10)), ("b", [], gumbel(11))],
+            [("a", [], gumbel(12)), ("b", prefix[:1], gumbel(13))],
+            [("a", prefix[:1], gumbel(14)), ("c", [], gumbel(15))],
+        ]
+        assert asked(backend, loaded(backend, few), steps) == self.expected(steps, few)
+
+    def test_one_teacher_less_changes_no_other_vote(self, backend):
+        step = five_steps()[2:3]
+        (whole,), (less,) = (
+            asked(backend, loaded(backend, slice(at, 6)), step)[0] for at in (0, 1)
+        )
+        assert whole[1:] == less
+
+    def test_no_teachers_cast_no_votes(self, backend):
+        assert asked(backend, loaded(backend, slice(0)), five_steps()[:1]) == [[[]]]
+
+    def test_independent_votes_differ_keep_to_the_mask_and_are_fresh(self, backend):
+        prompts, shared, _ = cohort()
+        twins = backend.load([prompts[0]] * 12, shared, MAX_TOKENS)
+        bias = np.where(np.arange(SIZE) % 2, 0, -np.inf)
+        first, second = (
+            backend.votes([Query(twins, [], 0.3, bias, np.random.default_rng())])[0].tolist()
+            for _ in range(2)
+        )
+        assert first != second
+        assert len(set(first)) > 2
+        assert all(vote % 2 for vote in first + second)
+
+    def test_independent_votes_follow_the_distribution_under_a_bias(self, backend):
+        prompts, shared, prefix = cohort()
+        one = loaded(reference(), slice(1))
+        log_p = reference().log_probabilities([(one, prefix)], 1)[0][0]
+        # The two likeliest tokens get half each.
+        top = np.argsort(-log_p)[:2]
+        bias = np.full(SIZE, -20.0)
+        bias[top] = -log_p[top]
+        twins = backend.load([prompts[0]] * 24, shared, MAX_TOKENS)
+        (votes,) = backend.votes([Query(twins, prefix, 1, bias, np.random.default_rng())])
+        assert set(votes) == set(top)
+
+    def test_the_public_distribution(self, backend):
+        def distribution(of):
+            return of.log_probabilities([(loaded(of, slice(1)), cohort()[2])], SCALE)[0]
+
+        assert (backend.vocabulary_size, backend.end_tokens) == (SIZE, {0})
+        self.compare_distributions(distribution(backend), distribution(reference()))
+
+    def compare_distributions(self, found, expected):
+        np.testing.assert_allclose(found, expected, atol=5e-3)

@@ -1,0 +1,77 @@
+import json
+
+import numpy as np
+import pytest
+from contract import SIZE, Contract, asked, five_steps, loaded, reference
+from models import REAL_MODEL, clinic_messages
+from servers import CPU_ENGINE
+
+from hotpate.backend_choice import open_backend
+from hotpate.settings import Settings
+from hotpate.teachers.backends import vllm_engine
+from hotpate.teachers.backends.vllm_wire import Order
+
+
+class TestEngine(Contract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def backend():
+        settings = Settings(epsilon=1, backend="vllm", model=REAL_MODEL, engine_args=CPU_ENGINE)
+        backend = open_backend(settings).backend
+        yield backend
+        backend.close()
+
+    @pytest.fixture
+    def requests(self, backend, monkeypatch):
+        started, honest = [], backend._generate
+        monkeypatch.setattr(backend, "_generate", lambda *a: (started.append(1), honest(*a))[1])
+        return started
+
+    def test_requests_stay_alive_where_all_teachers_fit(self, backend, requests):
+        asked(backend, loaded(backend, slice(3)), five_steps()[:3])
+        assert len(requests) == 3
+
+    def test_more_teachers_than_the_engine_holds_are_resubmitted(self, backend, requests):
+        prompts, steps = [[9, token] for token in range(100, 140)], five_steps()[:2]
+        assert len(prompts) > CPU_ENGINE["max_num_seqs"]
+        expected = asked(reference(), reference().load(prompts, [9], 2), steps)
+        assert asked(backend, backend.load(prompts, [9], 2), steps) == expected
+        assert len(requests) >= 80
+
+    def test_a_bias_that_the_processor_lost_is_sent_again(self, backend, monkeypatch):
+        def forgetful(query):
+            order = Order.of(query)
+            return Order(order.by_key | {"hotpate_key": "lost"}, order.with_bias, order.miss)
+
+        monkeypatch.setattr(vllm_engine, "Order", type("Forgetful", (), {"of": forgetful}))
+        steps, few = five_steps()[:2], slice(3)
+        assert asked(backend, loaded(backend, few), steps) == self.expected(steps, few)
+
+    def test_a_stall_ends_in_resubmission(self, backend, monkeypatch):
+        monkeypatch.setattr(backend, "_slots", 1000)
+        monkeypatch.setattr(backend, "_timeout", 45)
+        only_seven = np.where(np.arange(SIZE) == 7, 0, -np.inf)
+        too_many = backend.load([[9, 10]] * 34, [9], 2)
+        assert asked(backend, too_many, [[("record", [], only_seven)]]) == [[[7] * 34]]
+        assert backend._slots == 0
+
+
+def test_generate_writes_records_and_a_verified_receipt(cli, tmp_path):
+    (tmp_path / "data.txt").write_text("\n".join(clinic_messages("sleep")[:8]))
+    (tmp_path / "prompt.txt").write_text("Original: {record}\nParaphrase:")
+    status, _, err = cli(
+        *(
+            "generate",
+            tmp_path / "data.txt",
+            "--epsilon=200",
+            "--template",
+            tmp_path / "prompt.txt",
+        ),
+        *("--backend=vllm", "--model", REAL_MODEL, "--engine-args", json.dumps(CPU_ENGINE)),
+        *("--num-records=2", "--max-tokens=4", "--out", tmp_path / "out"),
+    )
+    assert status == 0, err
+    receipt = json.loads((tmp_path / "out/receipt.json").read_text())
+    assert (receipt["records"], receipt["generation"]["backend"]) == (2, "vllm")
+    assert receipt["heard"] > 0.5
+    assert cli("verify", tmp_path / "out")[0] == 0

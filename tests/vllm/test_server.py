@@ -1,0 +1,209 @@
+import json
+import time
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+from contract import SCALE, Contract, asked, five_steps, loaded, reference
+from models import clinic_messages
+from servers import proxy
+
+from hotpate.accounting.ledger import Ledger
+from hotpate.backend_choice import open_backend
+from hotpate.settings import Settings
+from hotpate.teachers.backends.base import NO_VOTE
+from hotpate.teachers.errors import BackendError
+
+FEW = slice(4)
+
+
+def opened(*urls, **options):
+    return closing(open_backend(Settings(epsilon=1, url=urls, **options)).backend)
+
+
+def expected(steps, teachers=FEW):
+    return asked(reference(), loaded(reference(), teachers), steps)
+
+
+class TestOneServer(Contract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def backend(servers):
+        with opened(servers["first"].url) as backend:
+            yield backend
+
+
+class TestTwoReplicas(Contract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def backend(servers):
+        with opened(servers["first"].url, servers["second"].url) as backend:
+            yield backend
+
+
+class TestTopK(Contract):
+    """On a server without the processor. Votes are exact among the 20 tokens that come back."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def backend(servers):
+        with opened(servers["plain"].url, access="top-k") as backend:
+            yield backend
+
+    def expected(self, steps, teachers=slice(None)):
+        def votes(prefix, bias):
+            scores = reference().log_probabilities([(ensemble, prefix)], SCALE)[0]
+            twentieth = np.sort(scores)[:, -20, None]
+            return np.where(scores >= twentieth, scores + bias, -np.inf).argmax(1).tolist()
+
+        ensemble = loaded(reference(), teachers)
+        return [[votes(prefix, bias) for _, prefix, bias in step] for step in steps]
+
+    def compare_distributions(self, found, expected):
+        assert np.abs(np.exp(found) - np.exp(expected)).sum() / 2 < 0.1
+
+
+def test_with_samples_alone_a_teacher_votes_on_the_shares_that_it_drew(servers, tokenizer):
+    steps = five_steps()[1:2]
+    with (
+        proxy(servers["plain"].url) as front,
+        opened(front.url, access="samples", width=8) as backend,
+    ):
+        (((vote,),),) = asked(backend, loaded(backend, slice(1)), steps)
+    (_, body), reply = front.seen[-1], json.loads(front.replies[-1])
+    assert (body["n"], "logprobs" in body) == (8, False)
+    drawn = Counter(choice["text"] for choice in reply["choices"])
+    tokens = {text: tokenizer.encode(text) for text in drawn if "\ufffd" not in text}
+    scores = {
+        token[0]: SCALE * np.log(drawn[text]) + steps[0][0][2][token[0]]
+        for text, token in tokens.items()
+        if len(token) == 1
+    }
+    assert vote == max(scores, key=scores.get)
+
+
+@pytest.fixture
+def generate(cli, tmp_path):
+    (tmp_path / "data.txt").write_text("\n".join(clinic_messages("sleep")[:8]))
+    (tmp_path / "prompt.txt").write_text("Original: {record}\nParaphrase:")
+    cli("ledger", "init", tmp_path / "ledger.db", "--epsilon", 200)
+
+    def run(*flags):
+        return cli(
+            *("generate", tmp_path / "data.txt", "--template", tmp_path / "prompt.txt"),
+            *("--epsilon=200", "--num-records=2", "--max-tokens=3", "--backend=server"),
+            *("--out", tmp_path / "out", "--ledger", tmp_path / "ledger.db", *flags),
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(("server", "access"), [("first", "full"), ("plain", "top-k")])
+def test_generate_writes_records_and_a_verified_receipt(
+    generate, cli, servers, tmp_path, server, access
+):
+    status, _, err = generate("--url", servers[server].url, "--access", access)
+    assert status == 0, err
+    receipt = json.loads((tmp_path / "out/receipt.json").read_text())
+    assert (receipt["records"], receipt["generation"]["backend"]) == (2, "server")
+    assert any("ε holds only if" in each for each in receipt["warnings"]) == (access != "full")
+    assert receipt["heard"] > 0.5
+    assert cli("verify", tmp_path / "out")[0] == 0
+    assert not any(text in servers[server].log.read_text() for text in clinic_messages("sleep"))
+
+
+def test_a_replica_without_the_processor_is_found_before_any_spending(generate, servers, tmp_path):
+    status, _, err = generate("--url", servers["first"].url, "--url", servers["plain"].url)
+    assert (status, "hotpate serve" in err, servers["plain"].url in err) == (2, True, True)
+    assert Ledger.open(tmp_path / "ledger.db").runs() == []
+
+
+def test_each_teacher_stays_on_one_replica_and_the_bias_is_sent_once(servers):
+    with proxy(servers["first"].url) as one, proxy(servers["second"].url) as two:
+        with opened(one.url, two.url) as backend:
+            one.seen.clear(), two.seen.clear()
+            asked(backend, loaded(backend), five_steps()[:2])
+        for replica in (one, two):
+            bodies = [body for _, body in replica.seen]
+            assert [len(b["prompt"]) for b in bodies if "hotpate_bias" in b["vllm_xargs"]] == [1, 1]
+            prompts = [prompt for body in bodies for prompt in body["prompt"]]
+            half = len(prompts) // 2
+            assert [prompt[:-1] for prompt in prompts[half:]] == prompts[:half]
+
+
+def test_rate_limits_errors_and_time_outs_are_retried_and_the_key_is_sent(servers, monkeypatch):
+    monkeypatch.setenv("HOTPATE_API_KEY", "k-123")
+    faults = [
+        lambda: (429, {"Retry-After": "1"}, ""),
+        lambda: (503, {}, ""),
+        lambda: time.sleep(21),
+    ]
+    with proxy(servers["first"].url) as front, opened(front.url, timeout=20) as backend:
+        front.fault = lambda body: faults.pop(0)() if faults else None
+        assert asked(backend, loaded(backend, FEW), five_steps()[:1]) == expected(five_steps()[:1])
+        assert faults == []
+        assert {headers["Authorization"] for headers, _ in front.seen} == {"Bearer k-123"}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [(200, {}, '{"choices": []}'), (401, {}, "SECRET"), (307, {"Location": "/elsewhere"}, "")],
+)
+def test_a_partial_or_refused_answer_gives_no_votes(servers, reply):
+    with proxy(servers["first"].url) as front, opened(front.url) as backend:
+        front.seen.clear()
+        front.fault = lambda body: reply if len(body["prompt"]) > 1 else None
+        with pytest.raises(BackendError) as caught:
+            asked(backend, loaded(backend, FEW), five_steps()[:1])
+        assert "SECRET" not in str(caught.value)
+        assert len(front.seen) == 2
+
+
+def test_a_hosted_teacher_that_is_refused_or_off_the_vocabulary_casts_no_vote(servers):
+    texts, unknown = (
+        clinic_messages("sleep"),
+        {"logprobs": {"top_logprobs": [{"no such token": -0.1}]}},
+    )
+
+    def fault(body):
+        if texts[0] in body["prompt"]:
+            return 403, {}, "content policy"
+        return (200, {}, json.dumps({"choices": [unknown]})) if texts[1] in body["prompt"] else None
+
+    with proxy(servers["plain"].url) as front, opened(front.url, access="top-k") as backend:
+        front.fault = fault
+        ((votes,),) = asked(backend, loaded(backend, FEW), five_steps()[:1])
+    assert [vote == NO_VOTE for vote in votes] == [True, True, False, False]
+
+
+def test_when_the_last_replica_fails_nothing_is_charged_for_that_step(
+    generate, cli, servers, tmp_path
+):
+    with proxy(servers["first"].url) as front:
+        batches = []
+
+        def fault(body):
+            batches.extend([body] * (len(body.get("prompt", [])) > 1))
+            return (401, {}, "") if len(batches) > 2 else None
+
+        front.fault = fault
+        assert generate("--url", front.url)[0] == 2
+    receipt = json.loads((tmp_path / "out/receipt.json").read_text())
+    (group,) = receipt["groups"]
+    assert (receipt["complete"], group["attempts"]) == (False, [2])
+    spent = receipt["count"]["rho"] + 2 / (2 * group["mechanism"]["sigma"] ** 2)
+    assert Ledger.open(tmp_path / "ledger.db").spent().rho == pytest.approx(spent)
+    assert cli("verify", tmp_path / "out")[0] == 0
+
+
+def test_a_killed_replica_s_teachers_move_and_no_vote_changes(servers):
+    """This ends the second server, so it comes last."""
+    steps = five_steps()[:2]
+    with opened(servers["first"].url, servers["second"].url) as backend:
+        teachers = loaded(backend)
+        before = asked(backend, teachers, steps[:1])
+        servers["second"].kill()
+        with pytest.warns(UserWarning, match="its teachers move"):
+            after = asked(backend, teachers, steps[1:])
+    assert before + after == expected(steps, slice(None))
