@@ -37,7 +37,8 @@ def read_records(
 ) -> list[Record]:
     """Rows with no text are left out, and so are those with none of `labels`, if given."""
     table = _as_table(data, encoding)
-    text_column = text_column or _default_text_column(table.header)
+    if text_column is None:
+        text_column = "text" if label_column or user_column else _default_text_column(table.header)
     wanted = {"text": text_column, "label": label_column, "user": user_column}
     columns = {role: name for role, name in wanted.items() if name is not None}
     if table.header is not None:

@@ -12,6 +12,7 @@ import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import blake2s
 from typing import Any, Self
 
 import numpy as np
@@ -58,4 +59,4 @@ def decode_bias(arguments: Mapping[str, Any]) -> Floats:
 
 def replica_of(prompt_hash: int, replicas: list[int]) -> int:
     """Rendezvous hashing: when a replica goes, only its own teachers move."""
-    return max(replicas, key=lambda replica: hash((prompt_hash, replica)))
+    return max(replicas, key=lambda replica: blake2s(f"{prompt_hash} {replica}".encode()).digest())

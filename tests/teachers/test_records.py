@@ -127,3 +127,8 @@ def test_numeric_users_are_neither_split_nor_merged(tmp_path):
     assert users == ["7", "7", str(2**60), str(2**60 + 1)]
     with pytest.raises(InputError, match="too large to be exact"):
         read(pd.DataFrame(rows))
+
+
+def test_a_lone_column_of_users_is_not_taken_for_the_text():
+    with pytest.raises(InputError, match="no column 'text'"):
+        read_records(pd.DataFrame({"who": ["007"]}), user_column="who")

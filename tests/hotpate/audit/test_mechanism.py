@@ -57,7 +57,7 @@ def test_the_bound_stays_under_a_block_s_claim(audit, flags):
     [
         ("guided --layout pooled --fault quarter-noise", 2000),
         ("argmax --fault quarter-noise", 2000),
-        ("weighted --fault quarter-noise", 2000),
+        ("weighted --fault quarter-noise", 8000),
         ("guided --fault voted-only", 2000),
         ("argmax --fault voted-only", 2000),
         ("gnmax --fault voted-only", 2000),
