@@ -6,6 +6,10 @@ from typing import Any
 from .planning import Group, Plan
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def describe_plan(plan: Plan) -> str:
     settings, budget = plan.settings, plan.budget
     promise = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} for each {settings.unit}"
@@ -25,7 +29,7 @@ def describe_plan(plan: Plan) -> str:
         )
     if not plan.refusal:
         enough = plan.full_length_records >= plan.records or not tokens
-        lines.append(f"  writing {'' if enough else 'up to '}{plan.records:,} records")
+        lines.append(f"  writing {'' if enough else 'up to '}{_counted(plan.records, 'record')}")
     return "\n".join(lines)
 
 
@@ -34,7 +38,7 @@ def _describe_group(plan: Plan, group: Group) -> str:
     size = f"{name}{'about ' if plan.counter else ''}{group.size:,} {plan.settings.unit}s"
     if group.mechanism is None:
         return f"{size}; only the public prompt writes"
-    cohorts = f"{group.cohorts:,} cohort{'s' if group.cohorts > 1 else ''}"
+    cohorts = _counted(group.cohorts, "cohort")
     return (
         f"{size}; {cohorts} of {group.mechanism.teachers:,} teachers; {group.mechanism.summary()}"
     )
@@ -51,7 +55,7 @@ def describe_promise(receipt: dict[str, Any]) -> str:
 
 def describe_receipt(receipt: dict[str, Any]) -> str:
     lines = [
-        f"Receipt: {receipt['records']:,} records, {describe_promise(receipt)}",
+        f"Receipt: {_counted(receipt['records'], 'record')}, {describe_promise(receipt)}",
         f"  {receipt['aggregator']} aggregator on {receipt['sampler']} votes "
         f"of {receipt['generation']['model']}",
         f"  the data was heard for {receipt['heard']:.0%} of the tokens",
