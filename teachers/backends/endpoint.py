@@ -90,7 +90,7 @@ class Client:
             raise BackendError(
                 f"{replica.url} does not answer, or not in time; check that it runs, and --timeout"
             ) from None
-        kind = Refused if reply.status in (400, 413, 422, 451) else BackendError
+        kind = Refused if reply.status in (400, 403, 413, 422, 451) else BackendError
         advice = _ADVICE.get(reply.status, "see its log")
         raise kind(f"{replica.url} answered HTTP {reply.status}; {advice}")
 

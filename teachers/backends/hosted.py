@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BackendError, InputError
+from ..errors import InputError
 from .base import NO_VOTE, Floats, Query, Tokens, Votes, tempered
-from .endpoint import CONNECTIONS, MALFORMED, Client, Replica
+from .endpoint import CONNECTIONS, MALFORMED, Client, Refused, Replica
 from .replicas import Replicas
 
 _UNSTATED_CONTEXT = 2048
@@ -109,12 +109,13 @@ class HostedBackend:
     def _one(self, replica: Replica, prompt: list[int]) -> Estimate:
         """One request for each teacher, so that a refusal silences no other.
 
-        Hosts refuse content in many ways. If the host still answers a public prompt, the failure
-        was this teacher's own, and must not stop the run.
+        Hosts refuse content in many ways. If the host still answers a public prompt, the refusal
+        was this teacher's own, and must not stop the run. A time-out or a rate limit is no refusal:
+        it can be caused by the other teachers.
         """
         try:
             return self._estimate(replica, prompt)
-        except (BackendError, *MALFORMED):
+        except (Refused, *MALFORMED):
             self._estimate(replica, self._probe)
             return {}
 
