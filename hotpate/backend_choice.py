@@ -40,9 +40,8 @@ def _transformers(settings: Settings) -> Opened:
     name, dtype = settings.model or DEFAULT_MODELS[device.type], settings.dtype or "float32"
     model = hf.load_model(name, device, dtype, settings.trust_remote_code)
     limit = int(settings.memory_limit * 2**30) if settings.memory_limit else None
-    return Opened(
-        name, "transformers", hf.TransformersBackend(model, limit), _tokenizer(settings, name)
-    )
+    backend = hf.TransformersBackend(model, limit, settings.max_tokens)
+    return Opened(name, "transformers", backend, _tokenizer(settings, name))
 
 
 def _vllm(settings: Settings) -> Opened:

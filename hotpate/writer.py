@@ -17,7 +17,6 @@ from .teachers.backends.base import Backend, Floats, Query
 from .teachers.prompts import Vocabulary
 
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
-_MOST_AT_ONCE = 64
 
 
 @dataclass
@@ -71,12 +70,15 @@ class Writer:
         drafts: list[_Draft] = []
         while self._fill(drafts, at_work, cohorts):
             self._step(drafts)
-            for draft in drafts:
-                if draft.is_over and (text := self.vocabulary.text(draft.tokens)):
-                    draft.cohort.tally.records += 1
-                    yield text, draft.cohort.label
-            drafts[:] = [d for d in drafts if not (d.is_over or d.cohort.tally.ran_out)]
+            yield from self._finished(drafts)
             self.on_step()
+
+    def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, str | None]]:
+        for draft in drafts:
+            if draft.is_over and (text := self.vocabulary.text(draft.tokens)):
+                draft.cohort.tally.records += 1
+                yield text, draft.cohort.label
+        drafts[:] = [d for d in drafts if not (d.is_over or d.cohort.tally.ran_out)]
 
     def _step(self, drafts: list[_Draft]) -> None:
         """One attempt at the next token of each draft."""
@@ -135,16 +137,17 @@ class Writer:
 
     def _fill(self, drafts: list[_Draft], at_work: list[Cohort], waiting: Iterator[Cohort]) -> bool:
         """Start records until the backend is full, and say whether any is under way."""
-        while len(drafts) < _MOST_AT_ONCE:
+        capacity = self.backend.capacity
+        while len(drafts) < capacity.records:
             able = [cohort for cohort in at_work if self._may_start(cohort, drafts)]
             ready = able[0] if able else None
             # Letting go of a finished cohort frees its caches before the next is loaded.
             at_work[:] = [c for c in at_work if c in able or any(d.cohort is c for d in drafts)]
             rows = [draft.cohort.planned_teachers for draft in drafts]
-            if rows and sum(rows) + rows[-1] > self.backend.rows_at_once:
+            if rows and sum(rows) + rows[-1] > capacity.rows:
                 break
             if ready is None:
-                if (ready := next(waiting, None)) is None:
+                if len(at_work) >= capacity.cohorts or (ready := next(waiting, None)) is None:
                     break
                 at_work.append(ready)
             ready.tally.started += 1

@@ -14,6 +14,7 @@ import numpy as np
 from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.samplers import shared_gumbel
 from hotpate.settings import Settings
+from hotpate.teachers.backends.base import Query
 
 
 def main() -> None:
@@ -43,11 +44,17 @@ def main() -> None:
     prefix: list[int] = []
     moved, largest = 0, 0.0
     for position in range(8):
-        without, with_one = (each.log_probabilities(prefix, scale)[: len(texts)] for each in pair)
+        without, with_one = (
+            model.backend.log_probabilities([(each, prefix)], scale)[0][: len(texts)]
+            for each in pair
+        )
         largest = max(largest, float(np.abs(without - with_one).max()))
         for draw in range(arguments.draws):
             gumbel = shared_gumbel(0, position, draw, size)
-            before, after = (each.votes(prefix, scale, gumbel)[: len(texts)] for each in pair)
+            before, after = (
+                model.backend.votes([Query(each, prefix, scale, gumbel)])[0][: len(texts)]
+                for each in pair
+            )
             moved += int((before != after).sum())
         prefix.append(int(np.bincount(before).argmax()))
     total = 8 * arguments.draws * len(texts)

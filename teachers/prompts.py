@@ -23,6 +23,7 @@ class Vocabulary:
         self.size = backend.vocabulary_size
         known = min(self.size, len(tokenizer))
         pieces = tokenizer.batch_decode([[token] for token in range(known)])
+        self.pieces: list[str] = pieces + [""] * (self.size - known)
         added = [token for token, piece in tokenizer.added_tokens_decoder.items() if piece.special]
         special = {*tokenizer.all_special_ids, *added, *backend.end_tokens}
         self.ends = np.zeros(self.size, dtype=bool)
@@ -109,18 +110,26 @@ class PromptBuilder:
         """A public start of every prompt, the public one included."""
         return self.head[: common_start(self.head, self.public[:-1])]
 
-    def prompt(self, texts: Sequence[str]) -> list[int]:
-        if not texts:
-            return self.public
-        joined = self.space + self.separator.join(map(one_line, texts))
-        body = self.tokenizer.encode(
-            joined[: self.record_tokens * _MOST_CHARACTERS_PER_TOKEN],
+    def opening(self, text: str) -> list[int]:
+        """The tokens of a record that starts with `text`."""
+        cue = self.tokenizer.decode(self.tail[-1:])
+        return self._plain_tokens(" " * (not cue[-1:].isspace()) + text if text else "")
+
+    def _plain_tokens(self, text: str) -> list[int]:
+        tokens = self.tokenizer.encode(
+            text,
             add_special_tokens=False,
             split_special_tokens=True,
             verbose=False,  # its warning would give a private text's length
         )
         # A tokenizer may know tokens that its model does not, and one record must not stop a run.
-        body = [token for token in body if token < self.vocabulary_size]
+        return [token for token in tokens if token < self.vocabulary_size]
+
+    def prompt(self, texts: Sequence[str]) -> list[int]:
+        if not texts:
+            return self.public
+        joined = self.space + self.separator.join(map(one_line, texts))
+        body = self._plain_tokens(joined[: self.record_tokens * _MOST_CHARACTERS_PER_TOKEN])
         return [*self.head, *body[: self.record_tokens], *self.tail]
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tokens = Sequence[int]
+Prefix = tuple[int, ...]  # the public tokens of a record so far
 Floats = NDArray[np.floating]
 Votes = NDArray[np.int64]
 
@@ -30,15 +31,22 @@ class Query:
     lane: Hashable = None  # names a record in the making, so that a backend can keep its state
 
 
+class Capacity(NamedTuple):
+    """What keeps a backend busy. These are public figures."""
+
+    rows: int  # prompts in one call
+    records: int = 64
+    cohorts: int = 64
+
+
 class Backend(Protocol):
     vocabulary_size: int
     context_length: int
     end_tokens: frozenset[int]
     dtype: str | None  # None where the backend cannot know it
-    is_steady: (
-        bool  # known to round too finely, or too regularly, for teachers to affect each other
-    )
-    rows_at_once: int  # how many prompts in one call keep it busy; a public figure
+    # Known to round too finely, or too regularly, for teachers to affect each other.
+    is_steady: bool
+    capacity: Capacity
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Any:
         """Hold `prompts` for prefixes of up to `max_tokens`.

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .base import NO_VOTE, Floats, Query, Tokens, Votes, tempered
+from .base import NO_VOTE, Capacity, Floats, Query, Tokens, Votes, tempered
 from .endpoint import CONNECTIONS, MALFORMED, Client, Refused, Replica
 from .replicas import Replicas
 
@@ -31,7 +31,7 @@ class HostedBackend:
 
     dtype: str | None = None
     is_steady = False
-    rows_at_once = 1
+    capacity = Capacity(rows=1)
 
     def __init__(
         self,

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
-from .base import Tokens
+from .base import Prefix, Tokens
 
 _TOKENS_PER_PASS = 4096
+_VOCABULARY_TILE = 4096
 
 
 def _tensor_bytes(value: object) -> int:
@@ -24,6 +25,25 @@ def _tensor_bytes(value: object) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     return sum(map(_tensor_bytes, value)) if isinstance(value, list | tuple) else 0
+
+
+class GeneralPath:
+    """Its states are the logits themselves."""
+
+    shares_records = False
+    pass_tokens = 256
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self._model = model
+
+    def start(self, tokens: Tokens) -> "SharedStart":
+        return SharedStart(self._model, tokens)
+
+    def states(self, chunks: Sequence["Chunk"], prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        return torch.stack([torch.cat([chunk.logits(p) for chunk in chunks]) for p in prefixes])
+
+    def logits(self, states: Tensor) -> Iterator[Tensor]:
+        return iter(states.split(_VOCABULARY_TILE, dim=1))
 
 
 class SharedStart:
@@ -36,10 +56,11 @@ class SharedStart:
         names = [name for name in ("cache", "past_key_values", "cache_params") if name in accepted]
         self._cache_name = names[0] if names else None
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
-        _, cache = self.feed(torch.tensor([self.tokens or [0]], device=model.device), None)
+        logits, cache = self.feed(torch.tensor([self.tokens or [0]], device=model.device), None)
         self.cache = cache if tokens else None
         self.keeps_cache = cache is not None
         self._bytes = _tensor_bytes([vars(layer) for layer in cache.layers]) if cache else 0
+        self._logit_bytes = logits.nbytes
 
     def feed(self, tokens: Tensor, cache: Cache | None) -> tuple[Tensor, Cache | None]:
         """The last position's logits, and the cache if the model has one that can be copied."""
@@ -57,7 +78,8 @@ class SharedStart:
 
     def teacher_bytes(self, own_tokens: int) -> int:
         """An upper estimate: one cache at the prompt's end, and one that grows with the record."""
-        return 2 * (self._bytes + self._bytes * own_tokens // max(1, len(self.tokens)))
+        own = self._bytes * own_tokens // max(1, len(self.tokens))
+        return 2 * (self._bytes + own + self._logit_bytes)
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         by_length = defaultdict(list)
@@ -68,7 +90,7 @@ class SharedStart:
             for first in range(0, len(teachers), rows):
                 yield teachers[first : first + rows]
 
-    def chunk(self, prompts: Sequence[Tokens], max_tokens: int) -> "Chunk":
+    def chunk(self, prompts: Sequence[Tokens]) -> "Chunk":
         return Chunk(self, prompts)
 
 

@@ -1,191 +1,177 @@
 """The fast path: the prompts' shared start is stored once and attended to once.
 
-The model's own layers run unchanged. Only attention is replaced, through transformers'
-AttentionInterface, by a function that keeps the keys and values itself.
+Several records advance over one copy of each teacher's cache, and what they have in common, such
+as an opening or a retry, goes through the model once.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import torch
-from torch import Tensor
-from transformers import AttentionInterface, PreTrainedModel
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from .base import Tokens, common_start
+from .attention import Pass, Segment, Store
+from .base import Prefix, Tokens
+from .layers import OutputLayer, layers_of
+from .prefix_tree import PrefixTree
 
-# Architectures whose attention is a plain softmax, with at most a sliding window.
-# The tests compare each with its own uncached forward pass.
+# Architectures whose attention is a plain softmax, with at most a sliding window, and whose logits
+# are one plain product. The tests compare each with its own uncached forward pass.
 ARCHITECTURES = frozenset(
     {"gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3"}
 )
-_IMPLEMENTATION = "hotpate_shared_start"
-_MAX_ROWS = 256
-_TOKENS_PER_PASS = 768
-
-# An attention layer's keys and values, each [rows, key heads, columns, head size].
-Store = dict[torch.nn.Module, tuple[Tensor, Tensor]]
-
-
-@dataclass
-class _Pass:
-    """One forward pass: where it writes in a chunk's store, and what each new token may see."""
-
-    shared: Store
-    shared_length: int
-    own: Store
-    positions: Tensor  # of every slot of the store, [rows, columns]; -1 marks padding
-    rows: slice
-    first_used: int
-    new: slice
-    _masks: dict[int | None, Tensor] = field(default_factory=dict)
-
-    def mask(self, window: int | None) -> Tensor:
-        """True where a new token must not look, as [rows, 1, 1, new, shared + own]."""
-        if window not in self._masks:
-            own = self.positions[self.rows, self.first_used : self.new.stop]
-            shared = torch.arange(self.shared_length, device=own.device).expand(len(own), -1)
-            keys = torch.cat([shared, own], dim=1)[:, None, :]
-            queries = self.positions[self.rows, self.new, None]
-            hidden = (keys < 0) | (keys > queries)
-            if window is not None:
-                hidden |= keys <= queries - window
-            # Padding looks at everything, since a softmax over nothing is NaN.
-            self._masks[window] = (hidden & (queries >= 0))[:, None, None]
-        return self._masks[window]
-
-    def remember(self, layer: torch.nn.Module, key: Tensor, value: Tensor) -> list[Tensor]:
-        """Store the new keys and values, and return all that these rows hold."""
-        if layer not in self.own:
-            rows, columns = self.positions.shape
-            shape = (rows, key.shape[1], columns, key.shape[3])
-            self.own[layer] = (key.new_zeros(shape), value.new_zeros(shape))
-        for stored, fresh in zip(self.own[layer], (key, value), strict=True):
-            stored[self.rows, :, self.new] = fresh
-        return [stored[self.rows, :, self.first_used : self.new.stop] for stored in self.own[layer]]
-
-
-def _times_shared(per_row: Tensor, shared: Tensor) -> Tensor:
-    """[rows, heads, n, a] times [1, heads, a, b], with no copy of `shared` for each row."""
-    return torch.einsum("rhna,hab->rhnb", per_row, shared[0])
-
-
-def _attend(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    hotpate_pass: _Pass,
-    scaling: float,
-    sliding_window: int | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    rows, heads, new, size = query.shape
-    key_heads, split = key.shape[1], hotpate_pass.shared_length
-    keys, values = hotpate_pass.remember(module, key, value)
-    grouped = (query * scaling).reshape(rows, key_heads, -1, size)
-    scores = grouped @ keys.mT
-    if split:
-        shared_keys, shared_values = hotpate_pass.shared[module]
-        scores = torch.cat([_times_shared(grouped, shared_keys.mT), scores], dim=-1)
-    scores.view(rows, key_heads, -1, new, scores.shape[-1]).masked_fill_(
-        hotpate_pass.mask(sliding_window), -torch.inf
-    )
-    weights = scores.softmax(dim=-1, dtype=torch.float32).to(query.dtype)
-    output = weights[..., split:] @ values
-    if split:
-        output += _times_shared(weights[..., :split], shared_values)
-    return output.reshape(rows, heads, new, size).transpose(1, 2).contiguous(), None
 
 
 def supports(model: PreTrainedModel) -> bool:
-    is_stock = type(model).__module__.startswith("transformers.")
-    return is_stock and model.config.model_type in ARCHITECTURES
+    config = model.config
+    return (
+        type(model).__module__.startswith("transformers.")
+        and config.model_type in ARCHITECTURES
+        and not getattr(config, "final_logit_softcapping", None)
+        and not getattr(config, "quantization_config", None)
+        and not getattr(model, "peft_config", None)
+    )
 
 
-def install(model: PreTrainedModel) -> None:
-    AttentionInterface.register(_IMPLEMENTATION, _attend)
-    model.set_attn_implementation(_IMPLEMENTATION)
+class FastPath:
+    """Takes over `model`."""
+
+    shares_records = True
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.device = model.device
+        self.logits = OutputLayer(model)
+        self._layers = layers_of(model)
+        # On a CPU, a pass's tensors should stay in the processor's cache. A GPU wants few calls.
+        self.chunk_rows, self.pass_tokens = (64, 768) if self.device.type == "cpu" else (1024, 8192)
+
+    def start(self, tokens: Tokens) -> "SharedStart":
+        return SharedStart(self, tokens)
+
+    def run(self, segments: Sequence[Segment]) -> list[Tensor]:
+        """Each segment's states, [rows, new, width]. A segment may depend on earlier ones."""
+        passes: list[list[Segment]] = []
+        room = 0
+        for segment in segments:
+            if segment.tokens.numel() > room:
+                passes.append([])
+                room = self.pass_tokens
+            passes[-1].append(segment)
+            room -= segment.tokens.numel()
+        return [states for together in passes for states in self._run_pass(together)]
+
+    def _run_pass(self, segments: Sequence[Segment]) -> Iterator[Tensor]:
+        tokens = torch.cat([segment.tokens.flatten() for segment in segments])
+        positions = torch.cat([s.positions[s.rows, s.new].flatten() for s in segments])
+        states = self._layers(tokens, positions.clamp(min=0), Pass(segments))
+        parts = states.split([segment.tokens.numel() for segment in segments])
+        for segment, part in zip(segments, parts, strict=True):
+            yield part.unflatten(0, segment.tokens.shape)
+
+    def states(self, chunks: Sequence["Chunk"], prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        steps = [(chunk, *step) for chunk in chunks for step in chunk.steps_to(prefixes, slots)]
+        results = self.run([segment for _, _, segment in steps])
+        for (chunk, stems, _), states in zip(steps, results, strict=True):
+            chunk.states.update(zip(stems, map(Tensor.clone, states.unbind(1)), strict=True))
+        return torch.stack([torch.cat([chunk.states[p] for chunk in chunks]) for p in prefixes])
 
 
 class SharedStart:
     """The keys and values of the tokens that start every prompt."""
 
-    def __init__(self, model: PreTrainedModel, tokens: Tokens) -> None:
-        self.model = model
+    def __init__(self, path: FastPath, tokens: Tokens) -> None:
+        self.path = path
         self.length = 0
         self.store: Store = {}
         # A chunk holds back its prompts' last token, so one more is added. With no shared
         # start, a stand-in token still shows how large a token's keys and values are.
-        measured = Chunk(self, [[*(tokens or [0]), 0]], spare_columns=0)
+        measured = Chunk(self, [[*(tokens or [0]), 0]])
         self.store, self.length = measured.store, len(tokens)
-        self._token_bytes = sum(2 * keys[0, :, 0].nbytes for keys, _ in self.store.values())
+        self._token_bytes = sum(layer[:, :, 0, 0].nbytes for layer in self.store.values())
 
     def teacher_bytes(self, own_tokens: int) -> int:
         return own_tokens * self._token_bytes
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         """The teachers that may run together, longest first so that little is padding."""
-        order = sorted(range(len(lengths)), key=lambda teacher: -lengths[teacher])
-        for first in range(0, len(order), _MAX_ROWS):
-            yield order[first : first + _MAX_ROWS]
+        batch: list[int] = []
+        for teacher in sorted(range(len(lengths)), key=lambda each: -lengths[each]):
+            # A few very long prompts must not make all the others in their chunk as long.
+            is_much_shorter = batch and lengths[teacher] < lengths[batch[0]] / 2 - 8
+            if len(batch) == self.path.chunk_rows or is_much_shorter:
+                yield batch
+                batch = []
+            batch.append(teacher)
+        if batch:
+            yield batch
 
-    def chunk(self, prompts: Sequence[Tokens], max_tokens: int) -> "Chunk":
-        return Chunk(self, prompts, spare_columns=max_tokens + 1)
+    def chunk(self, prompts: Sequence[Tokens]) -> "Chunk":
+        return Chunk(self, prompts)
 
 
 class Chunk:
-    """Teachers that run as one batch. `prompts` lack the shared start and come longest first.
+    """Teachers with one cache. `prompts` lack the shared start and come longest first.
 
     Prompts are padded on the left, so that a public token lands in one column for all. Their last
-    token is held back and fed like a public one, which gives the logits for an empty prefix.
+    token is held back and fed like a public one, which gives the state for an empty prefix.
     """
 
-    def __init__(self, start: SharedStart, prompts: Sequence[Tokens], spare_columns: int) -> None:
-        self._start = start
+    def __init__(self, start: SharedStart, prompts: Sequence[Tokens]) -> None:
+        self._start, self._tree = start, PrefixTree()
         self.store: Store = {}
-        self._fed: list[int] = []
-        self._width = len(prompts[0]) - 1
-        device = start.model.device
+        self.states: dict[Prefix, Tensor] = {}
+        self._width, self._device = len(prompts[0]) - 1, start.path.device
         padding = [len(prompts[0]) - len(prompt) for prompt in prompts]
         padded = [[0] * pad + list(prompt) for pad, prompt in zip(padding, prompts, strict=True)]
-        tokens = torch.tensor(padded, device=device)
-        self._held_back = tokens[:, -1:]
-        columns = torch.arange(self._width + spare_columns, device=device)
-        offsets = columns - torch.tensor(padding, device=device)[:, None]
-        self._positions = torch.where(offsets < 0, -1, offsets + start.length)
+        tokens = torch.tensor(padded, device=self._device)
+        offsets = self._range(0, self._width + 1) - tokens.new_tensor(padding)[:, None]
+        positions = torch.where(offsets < 0, -1, offsets + start.length)
+        self._held_back, self._held_back_at = tokens[:, -1:], positions[:, -1:]
+        self._positions = positions[:, :-1]
 
-        row = 0
+        # Rows of like length go together, so that next to no padding is computed.
+        segments, row = [], 0
         while row < len(prompts) and (length := self._width - padding[row]):
-            rows = slice(row, row + max(1, _TOKENS_PER_PASS // length))
-            self._feed(tokens[rows, padding[row] : -1], rows, padding[row], padding[row])
+            alike = sum(pad <= padding[row] + length // 16 for pad in padding[row:])
+            rows = slice(row, row + min(alike, max(1, start.path.pass_tokens // length)))
+            new = self._range(padding[row], self._width)
+            columns, causal = slice(padding[row], self._width), new <= new[:, None]
+            segments.append(self._segment(rows, columns, new, causal, tokens[rows, columns]))
             row = rows.stop
+        start.path.run(segments)
 
-    def logits(self, prefix: Tokens) -> Tensor:
-        """Every teacher's logits after `prefix`, reusing what it shares with the last prefix."""
-        wanted = [-1, *prefix]  # -1 stands for the held-back tokens
-        kept = min(common_start(self._fed, wanted), len(prefix))
-        tokens = torch.tensor(wanted[kept:], device=self._held_back.device)
+    def _range(self, first: int, end: int) -> Tensor:
+        return torch.arange(first, end, device=self._device)
+
+    def _segment(
+        self, rows: slice, columns: slice, new: Tensor, ancestors: Tensor, tokens: Tensor
+    ) -> Segment:
+        stores = (self._start.store, self._start.length, self.store)
+        return Segment(*stores, self._positions, rows, columns, new, ancestors, tokens)
+
+    def steps_to(
+        self, prefixes: Sequence[Prefix], slots: int
+    ) -> Iterator[tuple[list[Prefix], Segment]]:
+        """What must go through the model before `states` holds `prefixes`."""
+        fresh = self._tree.hold(prefixes, slots)
+        self.states = {stem: s for stem, s in self.states.items() if stem in self._tree.slots}
+        if more := self._width + slots - self._positions.shape[1]:
+            self._positions = nn.functional.pad(self._positions, (0, more), value=-1)
+            for layer, stored in self.store.items():
+                self.store[layer] = nn.functional.pad(stored, (0, 0, 0, more))
+        step = max(1, self._start.path.pass_tokens // len(self._held_back))
+        for first in range(0, len(fresh), step):
+            yield fresh[first : first + step], self._step(fresh[first : first + step])
+
+    def _step(self, stems: Sequence[Prefix]) -> Segment:
+        tree, width, as_tensor = self._tree, self._width, self._held_back.new_tensor
+        new = width + as_tensor([tree.slots[stem] for stem in stems])
+        self._positions[:, new] = self._held_back_at + as_tensor([len(stem) for stem in stems])
+        ancestors = torch.zeros(len(stems), width + tree.used, dtype=torch.bool)
+        ancestors[:, :width] = True
+        for row, stem in zip(ancestors, stems, strict=True):
+            row[width:][tree.path(stem)] = True
+        tokens = as_tensor([stem[-1] if stem else -1 for stem in stems])
         tokens = torch.where(tokens < 0, self._held_back, tokens)
-        self._fed = wanted
-        step = max(1, _TOKENS_PER_PASS // len(tokens))
-        for first in range(0, tokens.shape[1], step):
-            column = self._width + kept + first
-            logits = self._feed(tokens[:, first : first + step], slice(None), 0, column)
-        return logits
-
-    def _feed(self, tokens: Tensor, rows: slice, first_used: int, column: int) -> Tensor:
-        start, new = self._start, slice(column, column + tokens.shape[1])
-        this_pass = _Pass(
-            start.store, start.length, self.store, self._positions, rows, first_used, new
-        )
-        logits: Tensor = start.model(
-            input_ids=tokens,
-            position_ids=self._positions[rows, new].clamp(min=0),
-            use_cache=False,
-            logits_to_keep=1,
-            hotpate_pass=this_pass,
-        ).logits
-        return logits[:, -1]
+        columns = slice(width + tree.used)
+        return self._segment(slice(None), columns, new, ancestors.to(self._device), tokens)

@@ -1,113 +1,107 @@
-"""A cohort in chunks under a memory limit, with the votes taken where the logits are."""
+"""A cohort in chunks under a memory limit."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from .base import NO_VOTE, Floats, Tokens, Votes
+from .base import Prefix, Tokens
+from .prefix_tree import stems
 
-_ROWS_PER_VOTE = 16  # keeps the temporary scores in the processor's cache
-
-
-class Chunk(Protocol):
-    def logits(self, prefix: Tokens) -> Tensor: ...
+_LEAST_GROWTH = 4
+_TYPICAL_TOKENS = 16
 
 
 class SharedStart(Protocol):
     def teacher_bytes(self, own_tokens: int) -> int: ...
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]: ...
-    def chunk(self, prompts: Sequence[Tokens], max_tokens: int) -> Chunk: ...
+    def chunk(self, prompts: Sequence[Tokens]) -> Any: ...
 
 
-class _Resident:
-    """Keeps a chunk's cache, and its latest logits so that a retry costs no forward pass."""
+class ModelPath(Protocol):
+    """A way to run a model."""
 
-    def __init__(self, chunk: Chunk) -> None:
-        self._chunk = chunk
-        self._prefix: list[int] | None = None
+    @property
+    def shares_records(self) -> bool:
+        """Whether one cache can serve several records at once."""
 
-    def logits(self, prefix: Tokens) -> Tensor:
-        if list(prefix) != self._prefix:
-            self._logits, self._prefix = self._chunk.logits(prefix), list(prefix)
-        return self._logits
+    @property
+    def pass_tokens(self) -> int: ...
 
+    @property
+    def logits(self) -> Callable[[Tensor], Iterator[Tensor]]:
+        """From states, [rows, width], to logits, a slice of the vocabulary at a time."""
 
-class _Recomputed:
-    """Stands for a chunk whose cache does not fit, and fills it anew at every call."""
+    def start(self, tokens: Tokens) -> SharedStart: ...
 
-    def __init__(self, fill: Callable[[], Chunk]) -> None:
-        self._fill = fill
-
-    def logits(self, prefix: Tokens) -> Tensor:
-        return self._fill().logits(prefix)
+    def states(self, chunks: Sequence[Any], prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        """[prefixes, the chunks' teachers, width]. A cache may grow to `slots` past its prompt."""
 
 
 class TorchEnsemble:
-    @torch.inference_mode()
+    """Caches grow with the records. Those that no longer fit are filled anew for every call."""
+
     def __init__(
-        self,
-        start: SharedStart,
-        own_tokens: Sequence[Tokens],
-        max_tokens: int,
-        vocabulary_size: int,
-        memory_limit: int,
+        self, path: ModelPath, start: SharedStart, own_tokens: Sequence[Tokens], memory_limit: int
     ) -> None:
-        self._shape = (len(own_tokens), vocabulary_size)
-        self._chunks: list[tuple[list[int], Chunk]] = []
-        # A quarter of the limit is kept for the one chunk that is being recomputed.
-        chunk_limit = memory_limit // 4
-        free = memory_limit - chunk_limit
+        self.size = len(own_tokens)
+        self._path, self._start, self._own_tokens = path, start, own_tokens
+        self._memory_limit = memory_limit
+        self._batches: list[list[int]] = []
         for batch in start.batches([len(tokens) for tokens in own_tokens]):
-            longest = max(len(own_tokens[teacher]) for teacher in batch)
-            each = start.teacher_bytes(longest + max_tokens) + 4 * vocabulary_size
-            rows = max(1, chunk_limit // each)
-            for first in range(0, len(batch), rows):
-                teachers = batch[first : first + rows]
-                fill = partial(start.chunk, [own_tokens[t] for t in teachers], max_tokens)
-                free -= each * len(teachers)
-                self._chunks.append(
-                    (teachers, _Resident(fill()) if free >= 0 else _Recomputed(fill))
-                )
+            # Small enough that one chunk, filled anew, leaves room for the others.
+            rows = max(1, memory_limit // 16 // self._bytes(batch[:1], _LEAST_GROWTH))
+            self._batches += [batch[first : first + rows] for first in range(0, len(batch), rows)]
+        self._resident = list(map(self._fill, self._batches[: self._fitting(_LEAST_GROWTH)]))
+        self._slots = 0  # in each cache, for the tokens of records under way
+        self._has_warned = False
 
-    @property
-    def fits_in_memory(self) -> bool:
-        return all(isinstance(chunk, _Resident) for _, chunk in self._chunks)
+    def _bytes(self, batch: Sequence[int], slots: int) -> int:
+        return len(batch) * self._start.teacher_bytes(len(self._own_tokens[batch[0]]) + slots)
 
-    @torch.inference_mode()
-    def log_probabilities(self, prefix: Tokens, scale: float) -> Floats:
-        result = np.empty(self._shape, dtype=np.float32)
-        for teachers, chunk in self._chunks:
-            result[teachers] = (scale * chunk.logits(prefix).float()).log_softmax(-1).cpu().numpy()
-        return result
+    def _fill(self, batch: Sequence[int]) -> Any:
+        return self._start.chunk([self._own_tokens[teacher] for teacher in batch])
 
-    @torch.inference_mode()
-    def votes(
-        self, prefix: Tokens, scale: float, bias: Floats, secret: np.random.Generator | None = None
-    ) -> Votes:
-        choose = _top_token if secret is None else partial(_drawn_token, secret=secret)
-        votes = np.empty(self._shape[0], dtype=np.int64)
-        for teachers, chunk in self._chunks:
-            logits = chunk.logits(prefix)
-            offset = torch.tensor(bias, dtype=torch.float32, device=logits.device)
-            tiles = logits.split(_ROWS_PER_VOTE)
-            chosen = [choose(torch.add(offset, tile, alpha=scale)) for tile in tiles]
-            votes[teachers] = torch.cat(chosen).cpu().numpy()
-        return votes
+    def _fitting(self, slots: int) -> int:
+        sizes = [self._bytes(batch, slots) for batch in self._batches]
+        count = len(sizes)
+        while count and sum(sizes[:count]) + max(sizes[count:], default=0) > self._memory_limit:
+            count -= 1
+        return count
 
+    def states(self, prefixes: Sequence[Prefix]) -> Iterator[tuple[list[int], Tensor]]:
+        """Some teachers at a time, with their states as [prefixes, teachers, width]."""
+        self._make_room(prefixes)
+        teachers: list[int] = []
+        chunks = []
+        for index, batch in enumerate(self._batches):
+            is_resident = index < len(self._resident)
+            chunks.append(self._resident[index] if is_resident else self._fill(batch))
+            teachers += batch
+            is_full = len(teachers) * len(prefixes) >= self._path.pass_tokens // 2
+            if is_full or index + 1 >= len(self._resident):
+                yield teachers, self._path.states(chunks, prefixes, self._slots)
+                teachers, chunks = [], []
 
-def _top_token(scores: Tensor) -> Tensor:
-    top, token = scores.max(dim=-1)
-    return torch.where(top.isfinite(), token, NO_VOTE)
-
-
-def _drawn_token(scores: Tensor, secret: np.random.Generator) -> Tensor:
-    # One uniform number a teacher gives the same distribution as a whole Gumbel vector each.
-    cumulative = scores.softmax(dim=-1).cumsum(dim=-1, dtype=torch.float64)
-    total = cumulative[:, -1:]
-    point = torch.from_numpy(secret.random((len(scores), 1))).to(total.device) * total
-    token = torch.searchsorted(cumulative, point, right=True)
-    return torch.where(total.isfinite(), token, NO_VOTE)[:, 0]
+    def _make_room(self, prefixes: Sequence[Prefix]) -> None:
+        needed, everyone = len(stems(prefixes)), len(self._batches)
+        tight = -(-needed // _LEAST_GROWTH) * _LEAST_GROWTH
+        if needed > self._slots:
+            # Growing copies a cache, so it is done in large steps while memory allows.
+            roomy = max(_TYPICAL_TOKENS * len(prefixes), 3 * needed // 2)
+            self._slots = roomy if self._fitting(roomy) == everyone else tight
+        elif len(self._resident) < self._fitting(tight):
+            # The long record is over. A cache never shrinks, so all are filled anew.
+            self._slots = tight
+            self._resident.clear()
+            self._resident += map(self._fill, self._batches[: self._fitting(tight)])
+        fitting = self._fitting(self._slots)
+        del self._resident[fitting:]
+        if fitting < everyone and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "some teachers' caches do not fit and are recomputed for every token, which is "
+                "much slower; raise --memory-limit or lower --teachers",
+                stacklevel=2,
+            )

@@ -1,20 +1,25 @@
 """Teachers on a transformers model in this process."""
 
-import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from ..errors import InputError
 from . import own_cache, shared_attention
-from .base import Floats, Query, Tokens, Votes
-from .torch_ensemble import SharedStart, TorchEnsemble
+from .base import Capacity, Floats, Query, Tokens, Votes
+from .torch_ensemble import ModelPath, TorchEnsemble
+from .torch_votes import drawn_tokens, top_tokens
 
 _CPU_MEMORY_LIMIT = 4 * 2**30
 _UNSTATED_CONTEXT = 2048
+_MOST_RECORDS = 8  # each attends over the columns of all, so more would waste time
+_WHOLE_ROWS = 128  # of logits at once, where a vote or a distribution needs them
 
 
 def choose_device(name: str) -> torch.device:
@@ -53,12 +58,13 @@ def _context_length(config: Any) -> int:
 
 
 class TransformersBackend:
-    """Takes over `model`. `memory_limit` bounds the bytes of a cohort's caches and logits."""
+    """Takes over `model`. `memory_limit` bounds the bytes of a cohort's caches."""
 
-    rows_at_once = 1  # one record at a time
-
-    def __init__(self, model: PreTrainedModel, memory_limit: int | None = None) -> None:
-        self._model = model.eval()
+    @torch.inference_mode()
+    def __init__(
+        self, model: PreTrainedModel, memory_limit: int | None = None, max_tokens: int = 64
+    ) -> None:
+        self._device = model.eval().device
         self.dtype: str | None = str(model.dtype).removeprefix("torch.")
         self.is_steady = model.dtype == torch.float32
         config = model.config.get_text_config()
@@ -66,46 +72,80 @@ class TransformersBackend:
         self.context_length = _context_length(config)
         ends = model.generation_config.eos_token_id
         self.end_tokens = frozenset([ends] if isinstance(ends, int) else ends or [])
-        if memory_limit is None and model.device.type == "cuda":
-            memory_limit = int(0.8 * torch.cuda.mem_get_info(model.device)[0])
+        self._path: ModelPath = (
+            shared_attention.FastPath(model)
+            if shared_attention.supports(model)
+            else own_cache.GeneralPath(model)
+        )
+        if memory_limit is None and self._device.type == "cuda":
+            memory_limit = int(0.8 * torch.cuda.mem_get_info(self._device)[0])
         self._memory_limit = memory_limit or _CPU_MEMORY_LIMIT
-        self._path = shared_attention if shared_attention.supports(model) else own_cache
-        if self._path is shared_attention:
-            shared_attention.install(model)
-        # One start for the teachers and one for the public prompt.
-        self._start = lru_cache(maxsize=2)(self._compute_start)
+        self._start = lru_cache(maxsize=1)(self._path.start)
+        rows = 1
+        if self._path.shares_records:
+            fitting = 0.75 * self._memory_limit / self._start(()).teacher_bytes(max_tokens)
+            rows = min(int(fitting), self._path.pass_tokens * 4 // 3)
+        self.capacity = Capacity(rows, _MOST_RECORDS, cohorts=1)
 
     @torch.inference_mode()
-    def _compute_start(self, shared: tuple[int, ...]) -> SharedStart:
-        start: SharedStart = self._path.SharedStart(self._model, shared)
-        return start
-
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> TorchEnsemble:
-        ensemble = TorchEnsemble(
-            self._start(tuple(shared)),
-            [prompt[len(shared) :] for prompt in prompts],
-            max_tokens,
-            self.vocabulary_size,
-            self._memory_limit,
-        )
-        if not ensemble.fits_in_memory:
-            warnings.warn(
-                "some teachers' caches do not fit and are recomputed for every token, which is "
-                "much slower; raise --memory-limit or lower --teachers",
-                stacklevel=2,
-            )
-        return ensemble
+        own_tokens = [prompt[len(shared) :] for prompt in prompts]
+        return TorchEnsemble(self._path, self._start(tuple(shared)), own_tokens, self._memory_limit)
 
+    @torch.inference_mode()
     def votes(self, queries: Sequence[Query]) -> list[Votes]:
-        return [
-            query.teachers.votes(query.prefix, query.scale, query.bias, query.secret)
-            for query in queries
-        ]
+        votes = [np.empty(query.teachers.size, dtype=np.int64) for query in queries]
+        for ensemble, indices in _grouped(query.teachers for query in queries):
+            asked = [queries[index] for index in indices]
+            scales = self._on_device([query.scale for query in asked])
+            biases = self._on_device(np.array([query.bias for query in asked]))
+            for teachers, states in ensemble.states([tuple(query.prefix) for query in asked]):
+                if all(query.secret is None for query in asked):
+                    chosen = top_tokens(self._path.logits(states.flatten(0, 1)), scales, biases)
+                else:
+                    chosen = torch.stack(list(map(self._one_query, asked, states, biases)))
+                for index, row in zip(indices, chosen.cpu().numpy(), strict=True):
+                    votes[index][teachers] = row
+        return votes
 
+    def _one_query(self, query: Query, states: Tensor, bias: Tensor) -> Tensor:
+        if query.secret is None:
+            scale = self._on_device([query.scale])
+            return top_tokens(self._path.logits(states), scale, bias[None])[0]
+        chosen = []
+        for logits in self._whole_logits(states):
+            for rows in logits.split(16):  # keeps the temporary scores in the processor's cache
+                uniforms = torch.from_numpy(query.secret.random(len(rows))).to(self._device)
+                chosen.append(drawn_tokens(torch.add(bias, rows, alpha=query.scale), uniforms))
+        return torch.cat(chosen)
+
+    @torch.inference_mode()
     def log_probabilities(
         self, queries: Sequence[tuple[TorchEnsemble, Tokens]], scale: float
     ) -> list[Floats]:
-        return [teachers.log_probabilities(prefix, scale) for teachers, prefix in queries]
+        size = self.vocabulary_size
+        results: list[Floats] = [np.empty((each.size, size), np.float32) for each, _ in queries]
+        for ensemble, indices in _grouped(ensemble for ensemble, _ in queries):
+            for teachers, states in ensemble.states([tuple(queries[i][1]) for i in indices]):
+                places = ((index, teacher) for index in indices for teacher in teachers)
+                for logits in self._whole_logits(states.flatten(0, 1)):
+                    rows = (scale * logits.float()).log_softmax(-1).cpu().numpy()
+                    for row, (index, teacher) in zip(rows, places, strict=False):
+                        results[index][teacher] = row
+        return results
+
+    def _whole_logits(self, states: Tensor) -> Iterator[Tensor]:
+        return (torch.cat([*self._path.logits(rows)], dim=1) for rows in states.split(_WHOLE_ROWS))
+
+    def _on_device(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self._device)
 
     def close(self) -> None:
         self._start.cache_clear()
+
+
+def _grouped(ensembles: Iterable[TorchEnsemble]) -> Iterable[tuple[TorchEnsemble, list[int]]]:
+    indices = defaultdict(list)
+    for index, ensemble in enumerate(ensembles):
+        indices[ensemble].append(index)
+    return indices.items()

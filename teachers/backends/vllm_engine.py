@@ -18,7 +18,7 @@ import numpy as np
 
 from ..errors import BackendError, InputError
 from . import vllm_setup
-from .base import Floats, Query, Tokens, Votes, tempered
+from .base import Capacity, Floats, Query, Tokens, Votes, tempered
 from .vllm_wire import Order, is_steady, replica_of
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class VllmBackend:
         self._block_size = config.cache_config.block_size
         self._slots = int(_LIVE_SHARE * config.scheduler_config.max_num_seqs)
         self._cache_tokens = _LIVE_SHARE * (config.cache_config.kv_cache_size_tokens or 0)
-        self.rows_at_once: int = self._slots * len(self._ranks)
+        self.capacity = Capacity(self._slots * len(self._ranks))
         self._timeout = timeout
         self._lanes: dict[Hashable, _Lane] = {}
         self._ids = map(str, itertools.count())

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
+from .torch_votes import drawn_tokens
 from .vllm_wire import BIAS, DRAW, KEY, MISS, SCALE, STEADINESS, decode_bias, is_steady
 
 _BIASES_KEPT = 128
@@ -88,6 +89,5 @@ def _choose(scores: Tensor, draws: bool) -> Tensor:
         return scores.argmax(dim=-1)
     # vLLM's own generator has a public seed, and independent draws must be secret.
     uniform = (np.frombuffer(os.urandom(8 * len(scores)), dtype=np.uint64) >> 11) / 2**53
-    cumulative = scores.softmax(dim=-1).cumsum(dim=-1, dtype=torch.float64)
-    point = torch.tensor(uniform, device=scores.device)[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, point, right=True)[:, 0].clamp(max=scores.shape[1] - 1)
+    # The engine must give some token, so a teacher with broken scores votes for the first.
+    return drawn_tokens(scores, torch.tensor(uniform, device=scores.device)).clamp(min=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .base import Floats, Query, Tokens, Votes, tempered
+from .base import Capacity, Floats, Query, Tokens, Votes, tempered
 from .endpoint import CONNECTIONS, MALFORMED, Client, Refused, Replica
 from .replicas import Replicas
 from .vllm_wire import STEADINESS, Order
@@ -28,7 +28,7 @@ class ServerBackend:
         """`model` is an entry of the server's list of models."""
         self._client, self._replicas, self._model = client, Replicas(replicas), model["id"]
         self.end_tokens = frozenset({tokenizer.eos_token_id} - {None})
-        self.rows_at_once = _ROWS_PER_REPLICA * len(replicas)
+        self.capacity = Capacity(_ROWS_PER_REPLICA * len(replicas))
         probe = tokenizer.encode(_PROBE_TEXT)
         first, *others = (self._probe(replica, probe) for replica in replicas)
         for other in others:

@@ -11,7 +11,8 @@ from hotpate import writer
 from hotpate.accounting.ledger import Ledger
 from hotpate.aggregators.gaussian import Gaussian
 from hotpate.output import Output
-from hotpate.teachers.backends.transformers_backend import TransformersBackend
+from hotpate.teachers.backends import transformers_backend
+from hotpate.teachers.backends.base import Capacity
 from hotpate.verification import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
@@ -119,6 +120,11 @@ def test_a_gnmax_receipt_with_less_noise_on_its_answers_fails(run, tmp_path):
     assert verify(tmp_path).problems == ["the attempts cost more than was spent"]
 
 
+def mix_cohorts(monkeypatch):
+    """As vLLM does."""
+    monkeypatch.setattr(transformers_backend, "Capacity", lambda *_, **__: Capacity(rows=100))
+
+
 def test_records_that_advance_together_each_get_fresh_randomness(run, monkeypatch):
     keys, honest = [], writer.shared_gumbel
     monkeypatch.setattr(writer, "shared_gumbel", lambda *key: (keys.append(key), honest(*key))[1])
@@ -129,7 +135,7 @@ def test_records_that_advance_together_each_get_fresh_randomness(run, monkeypatc
         "num_records": 7,
         "aggregator": "argmax",
     }
-    monkeypatch.setattr(TransformersBackend, "rows_at_once", 100)
+    mix_cohorts(monkeypatch)
     receipt = run(**options).receipt
     assert [cohort for _, cohort, _, _ in keys[:5]] == [0, 0, 0, 0, 1]
     assert len(set(keys)) == len(keys) == sum(receipt["groups"][0]["attempts"])
@@ -137,7 +143,7 @@ def test_records_that_advance_together_each_get_fresh_randomness(run, monkeypatc
 
 
 def test_cohorts_that_write_one_record_at_a_time_all_go_on(run, monkeypatch):
-    monkeypatch.setattr(TransformersBackend, "rows_at_once", 100)
+    mix_cohorts(monkeypatch)
     monkeypatch.setattr(Gaussian, "tokens", 4)
     assert run(epsilon=2000, records=40, teachers=20, num_records=4).receipt["records"] == 4
 

@@ -44,7 +44,11 @@ def tiny_model(architecture, vocab_size=200):
     config = AutoConfig.for_model(
         architecture, vocab_size=vocab_size, **_SMALL, **_SPECIFIC[architecture]
     )
-    return AutoModelForCausalLM.from_config(config).eval()
+    model = AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():  # norms and biases start as ones and zeros, which would hide a mistake
+        for vector in (each for each in model.parameters() if each.ndim == 1):
+            vector += 0.2 * torch.randn_like(vector)
+    return model
 
 
 @torch.inference_mode()

@@ -8,13 +8,14 @@ from contract import Contract, asked, loaded, reference
 from models import ARCHITECTURES, REAL_MODEL, clinic_messages, plain_logits, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hotpate.teachers.backends import shared_attention
-from hotpate.teachers.backends.base import NO_VOTE
+from hotpate.teachers.backends import attention, shared_attention
+from hotpate.teachers.backends.base import NO_VOTE, Query
 from hotpate.teachers.backends.transformers_backend import TransformersBackend, load_model
 from hotpate.teachers.errors import InputError
 
-# Growing, a retry, a new record, a shared opening, and a jump.
-PREFIXES = [[], [5], [5, 9], [5, 9], [], [5], [5, 7], [8, 3, 4, 6], [8, 3]]
+# Growing, a retry, a new record, a shared opening, a jump, and then several records at once.
+STEPS = [[prefix] for prefix in ([], [5], [5, 9], [5, 9], [], [5, 7], [8, 3, 4, 6], [8, 3])]
+STEPS += [[[5], [5], [7, 1]], [[5, 2], [], [7, 1, 9]]]
 
 
 def random_prompts(shared, lengths=(1, 9, 4, 4, 13, 2, 9)):
@@ -22,17 +23,21 @@ def random_prompts(shared, lengths=(1, 9, 4, 4, 13, 2, 9)):
     return [[*shared, *rng.integers(1, 200, length).tolist()] for length in lengths]
 
 
-def assert_votes_match(ensemble, reference, prompts, prefixes=PREFIXES):
-    rng = np.random.default_rng(1)
-    for prefix in prefixes:
-        logits = 1.4 * plain_logits(reference, prompts, prefix)
-        bias = rng.gumbel(size=logits.shape[1])
-        assert (
-            ensemble.votes(prefix, 1.4, bias).tolist() == (logits.numpy() + bias).argmax(1).tolist()
-        )
-        np.testing.assert_allclose(
-            ensemble.log_probabilities(prefix, 1.4), logits.log_softmax(-1), atol=2e-3
-        )
+def votes(backend, teachers, prefix, secret=None):
+    return backend.votes([Query(teachers, prefix, 1, np.zeros(200), secret)])[0].tolist()
+
+
+def assert_votes_match(backend, reference, prompts, shared, steps=STEPS):
+    rng, teachers = np.random.default_rng(1), backend.load(prompts, shared, 5)
+    for prefixes in steps:
+        logits = [1.4 * plain_logits(reference, prompts, prefix) for prefix in prefixes]
+        queries = [Query(teachers, p, 1.4, rng.gumbel(size=logits[0].shape[1])) for p in prefixes]
+        rows = backend.log_probabilities([(teachers, prefix) for prefix in prefixes], 1.4)
+        for query, plain, cast, row in zip(
+            queries, logits, backend.votes(queries), rows, strict=True
+        ):
+            assert cast.tolist() == (plain.numpy() + query.bias).argmax(1).tolist()
+            np.testing.assert_allclose(row, plain.log_softmax(-1), atol=2e-3)
 
 
 class TestContract(Contract):
@@ -56,9 +61,28 @@ def test_every_fast_architecture_is_compared():
 @pytest.mark.parametrize("shared", [[], [3, 1, 4, 1, 5, 9, 2, 6]], ids=["alone", "shared-start"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_votes_equal_a_plain_forward_pass(architecture, shared):
-    prompts = random_prompts(shared)
-    ensemble = TransformersBackend(tiny_model(architecture)).load(prompts, shared, 5)
-    assert_votes_match(ensemble, tiny_model(architecture), prompts)
+    backend = TransformersBackend(tiny_model(architecture))
+    assert_votes_match(backend, tiny_model(architecture), random_prompts(shared), shared)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma3_text"])
+def test_the_attention_that_a_gpu_uses_gives_the_same_votes(architecture, monkeypatch):
+    monkeypatch.setattr(attention, "_attention", attention.portable_attention)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    backend, shared = TransformersBackend(tiny_model(architecture)), [3, 1, 4]
+    assert_votes_match(backend, tiny_model(architecture), random_prompts(shared), shared)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_many_records_over_many_chunks_and_passes(architecture):
+    backend, rng = TransformersBackend(tiny_model(architecture)), np.random.default_rng(2)
+    backend._path.chunk_rows, backend._path.pass_tokens = 2, 5
+    records, steps = [[], [], []], []
+    for _ in range(24):
+        records = [[] if rng.random() < 0.1 else [*r, int(rng.integers(1, 4))] for r in records]
+        steps.append(records)
+    prompts = random_prompts([3], (1, 30, 4))
+    assert_votes_match(backend, tiny_model(architecture), prompts, [3], steps)
 
 
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
@@ -70,23 +94,25 @@ def test_votes_of_a_real_model_equal_a_plain_forward_pass(name):
     prompts = [shared + tokenizer.encode(f" {text}\nParaphrase:") for text in texts]
     assert len(set(map(len, prompts))) > 2
     reference = copy.deepcopy(model)
-    ensemble = TransformersBackend(model).load(prompts, shared, 4)
     opening = tokenizer.encode(" I cannot sleep")
-    assert_votes_match(ensemble, reference, prompts, [[], opening[:1], opening, [], opening[1:]])
+    steps = [[[]], [opening[:1]], [opening, [], opening[1:]]]
+    assert_votes_match(TransformersBackend(model), reference, prompts, shared, steps)
 
 
-def test_the_comparison_notices_padding_that_is_attended_to(monkeypatch):
-    honest = shared_attention._Pass.mask
+@pytest.mark.parametrize("forgotten", ["padding", "other records"])
+def test_the_comparison_notices_what_should_not_be_attended_to(monkeypatch, forgotten):
+    honest = attention.Segment.hidden
 
-    def causal_only(self, window):
-        hidden = honest(self, window)
-        return hidden & ~hidden[:, :, :, -1:]
+    def careless(self):
+        if forgotten == "padding":
+            return honest(self) & ~self.ancestors
+        keys = self.positions[self.rows, None, self.columns]
+        return (keys < 0) | (keys > self.positions[self.rows, self.new, None])
 
-    monkeypatch.setattr(shared_attention._Pass, "mask", causal_only)
-    prompts = random_prompts([3])
-    ensemble = TransformersBackend(tiny_model("llama")).load(prompts, [3], 5)
+    monkeypatch.setattr(attention.Segment, "hidden", careless)
+    backend = TransformersBackend(tiny_model("llama"))
     with pytest.raises(AssertionError):
-        assert_votes_match(ensemble, tiny_model("llama"), prompts)
+        assert_votes_match(backend, tiny_model("llama"), random_prompts([3]), [3])
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
@@ -94,27 +120,24 @@ def test_chunks_past_the_memory_limit_are_recomputed_with_the_same_votes(archite
     prompts = random_prompts([3, 1])
     backend = TransformersBackend(tiny_model(architecture), memory_limit=20_000)
     with pytest.warns(UserWarning, match="--memory-limit"):
-        ensemble = backend.load(prompts, [3, 1], 5)
-    assert_votes_match(ensemble, tiny_model(architecture), prompts)
+        assert_votes_match(backend, tiny_model(architecture), prompts, [3, 1])
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_no_token_goes_through_the_model_twice(architecture):
-    model, fed, logit_rows = tiny_model(architecture), [], []
-    model.get_input_embeddings().register_forward_hook(lambda _, x, y: fed.append(x[0].numel()))
-    model.get_output_embeddings().register_forward_hook(
-        lambda _, x, y: logit_rows.append(y.shape[1])
-    )
-    shared, bias = list(range(1, 41)), np.zeros(200)
+    model, fed, shared = tiny_model(architecture), [], list(range(1, 41))
     backend = TransformersBackend(model)
+    model.get_input_embeddings().register_forward_hook(lambda _, x, y: fed.append(x[0].numel()))
     ensemble = backend.load(random_prompts(shared, [6] * 10), shared, 5)
-    ensemble.votes([], 1, bias)
+    votes(backend, ensemble, [])
     assert sum(fed) == 40 + 10 * 6
-    for prefix, most in [([5], 10), ([5], 0), ([5, 6], 10), ([], 10), ([7], 10)]:
+    steps = [([5], 10), ([5], 0), ([5, 6], 10), ([], 0), ([7], 10)]
+    if architecture == "llama":  # the fast path also remembers an earlier record's opening
+        steps += [([5], 0), ([5, 6], 0)]
+    for prefix, expected in steps:
         fed.clear()
-        ensemble.votes(prefix, 1, bias)
-        assert sum(fed) <= most
-    assert set(logit_rows) == {1}
+        votes(backend, ensemble, prefix)
+        assert sum(fed) == expected
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
@@ -124,18 +147,18 @@ def test_a_teacher_with_broken_logits_casts_no_vote_and_harms_no_other(architect
     model.get_input_embeddings().register_forward_hook(
         lambda _, tokens, embedded: embedded.masked_fill(tokens[0][..., None] == 199, poison)
     )
-    backend, bias = TransformersBackend(model), np.zeros(200)
+    backend = TransformersBackend(model)
     healthy = [[3, 4, 5, 6], [3, 7], [3, 9, 9, 8]]
-    expected = backend.load(healthy, [3], 2).votes([1], 1, bias).tolist()
+    expected = votes(backend, backend.load(healthy, [3], 2), [1])
     ensemble = backend.load([[3, 199, 5, 6], *healthy], [3], 2)
-    assert ensemble.votes([1], 1, bias).tolist() == [NO_VOTE, *expected]
-    drawn = ensemble.votes([1], 1, bias, np.random.default_rng(0))
-    assert (drawn == NO_VOTE).tolist() == [True, False, False, False]
+    assert votes(backend, ensemble, [1]) == [NO_VOTE, *expected]
+    drawn = votes(backend, ensemble, [1], np.random.default_rng(0))
+    assert [vote == NO_VOTE for vote in drawn] == [True, False, False, False]
 
 
 def test_an_empty_cohort_has_no_votes():
-    ensemble = TransformersBackend(tiny_model("llama")).load([], [3], 2)
-    assert ensemble.votes([], 1, np.zeros(200)).size == 0
+    backend = TransformersBackend(tiny_model("llama"))
+    assert votes(backend, backend.load([], [3], 2), []) == []
 
 
 def test_code_that_comes_with_a_model_runs_only_when_asked_for(tmp_path):
