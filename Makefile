@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-vllm lint
+.PHONY: bench demo test test-crashes test-vllm lint
 
 demo: $(READY)
 	$(BIN)/hotpate demo
 
+# DATA is a folder with BANKING77's train.csv.
+bench: $(READY)
+	@test -n "$(DATA)" || { echo "usage: make bench DATA=FOLDER" >&2; exit 2; }
+	$(BIN)/python scripts/bench_speed.py --data $(DATA)
+	$(BIN)/python scripts/bench_scale.py --data $(DATA)
+
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-crashes: $(READY)
+	HOTPATE_KILLS=200 OMP_NUM_THREADS=1 $(BIN)/pytest --capture no tests/hotpate/test_crashes.py
 
 # vLLM's official wheel on the CPU, in an environment of its own.
 test-vllm: .venv-vllm/.ready

@@ -6,6 +6,8 @@ pass the run's cap or the dataset's is refused. So no unit's charges ever sum to
 which bounds its loss even when charges are chosen adaptively (Feldman and Zrnic, 2021).
 """
 
+import hashlib
+import json
 import math
 import os
 import sqlite3
@@ -18,13 +20,13 @@ from typing import Protocol, Self
 from .budget import Budget
 from .cost import Cost
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"HPAT")
 _LOCK_SECONDS = 60
 _SHARED = ""  # the account for charges that read more than one cohort
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     CREATE TABLE budget (
         epsilon REAL NOT NULL, delta REAL NOT NULL, rho REAL NOT NULL, delta_extra REAL NOT NULL);
     CREATE TABLE runs (
@@ -34,6 +36,13 @@ _SCHEMA = f"""
         run INTEGER NOT NULL REFERENCES runs, cohort TEXT NOT NULL,
         rho REAL NOT NULL, delta_extra REAL NOT NULL, PRIMARY KEY (run, cohort));
 """
+_TO_VERSION_2 = (
+    "ALTER TABLE runs ADD COLUMN name TEXT",  # by which a resumed run finds itself
+    "CREATE TABLE seal (digest BLOB NOT NULL)",  # SQLite's own check misses a changed value
+    "INSERT INTO seal VALUES (x'')",
+    "PRAGMA user_version = 2",
+)
+_TABLES = ("budget", "runs", "spent")
 
 
 class LedgerError(ValueError):
@@ -59,33 +68,42 @@ class RunEntry:
 
 
 class Ledger:
-    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: str | os.PathLike[str] | None) -> None:
         self._db = connection
-        self._name = name
-        with self._transaction():
+        self._name = name = str(path)
+        self._is_file = path is not None
+        with self._locked():
             if self._db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-                raise LedgerError(f"{name} is not a hotpate ledger; check the path")
-            if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+                raise LedgerError(f"{name} is not a hotpate ledger, or is damaged; check the path")
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
                 raise LedgerError(f"{name} was written by a newer hotpate; upgrade to open it")
             budget = self._db.execute("SELECT * FROM budget").fetchone()
             if budget is None or self._db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
-                raise LedgerError(f"the ledger {name} is damaged; restore it from a backup")
+                raise self._damaged()
+            if version == 1:
+                for statement in _TO_VERSION_2:
+                    self._db.execute(statement)
+                self._seal()
+            self._check_seal()
         epsilon, delta, *cap = budget
         self.budget = Budget(epsilon, delta, Cost(*cap), cap[1] if epsilon < math.inf else 0.0)
 
     @classmethod
-    def create(cls, budget: Budget, path: str | os.PathLike[str] | None = None) -> Self:
+    def create(
+        cls, budget: Budget, path: str | os.PathLike[str] | None = None, mode: int = 0o666
+    ) -> Self:
         """A new ledger in a file that does not exist yet, or else in memory."""
         if path is not None:
             try:
-                Path(path).touch(exist_ok=False)
+                Path(path).touch(mode, exist_ok=False)
             except FileExistsError:
                 raise LedgerError(f"{path} exists, and a ledger is never reset") from None
         db = _connect(path)
         db.executescript(f"BEGIN; {_SCHEMA}")
         db.execute("INSERT INTO budget VALUES (?, ?, ?, ?)", _row(budget))
         db.execute("COMMIT")
-        return cls(db, str(path))
+        return cls(db, path)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -93,7 +111,7 @@ class Ledger:
             raise LedgerError(
                 f"there is no ledger {path}; create it with: hotpate ledger init {path} --epsilon E"
             )
-        return cls(_connect(path), str(path))
+        return cls(_connect(path), path)
 
     def close(self) -> None:
         self._db.close()
@@ -130,13 +148,26 @@ class Ledger:
         with self._transaction():
             self._check_room(budget, unit)
 
-    def start_run(self, budget: Budget, unit: str) -> "Run":
+    def start_run(self, budget: Budget, unit: str, name: str | None = None) -> "Run":
         with self._transaction():
             self._check_room(budget, unit)
-            insert = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)"
-            number = self._db.execute(insert, (unit, *_row(budget))).lastrowid
+            insert = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+            number = self._db.execute(insert, (unit, *_row(budget), name)).lastrowid
         assert number is not None
         return Run(self, number, budget)
+
+    def find_run(self, name: str, budget: Budget) -> "Run | None":
+        """The run that was started under `name`, to go on within the same budget."""
+        query = (
+            "SELECT run FROM runs WHERE (epsilon, delta, rho, delta_extra, name) = (?, ?, ?, ?, ?)"
+        )
+        with self._transaction():
+            found = self._db.execute(query, (*_row(budget), name)).fetchone()
+        return Run(self, found[0], budget) if found else None
+
+    def _spent_on(self, run: "Run", cohort: str) -> Cost:
+        query = "SELECT rho, delta_extra FROM spent WHERE run = ? AND cohort = ?"
+        return Cost(*self._db.execute(query, (run.number, cohort)).fetchone() or ())
 
     def _check_room(self, budget: Budget, unit: str) -> None:
         # One record less changes its user's prompt rather than removing it, and one doctor is many
@@ -161,8 +192,7 @@ class Ledger:
     def _charge(self, run: "Run", cohort: str, cost: Cost, then: Cost | None) -> None:
         with self._transaction():
             key, write = (run.number, cohort), "REPLACE INTO spent VALUES (?, ?, ?, ?)"
-            query = "SELECT rho, delta_extra FROM spent WHERE run = ? AND cohort = ?"
-            after = Cost(*self._db.execute(query, key).fetchone() or ()) + cost
+            after = self._spent_on(run, cohort) + cost
             self._db.execute(write, key + astuple(after + then if then else after))
             by_run = self._spent_by_run()
             if not by_run[run.number].within(run.budget.cap):
@@ -183,15 +213,48 @@ class Ledger:
             totals[run] = totals.get(run, Cost()) + Cost(rho, delta_extra)
         return totals
 
+    def _digest(self) -> bytes:
+        rows = [
+            self._db.execute(f"SELECT * FROM {each} ORDER BY rowid").fetchall() for each in _TABLES
+        ]
+        return hashlib.sha256(json.dumps(rows, default=str).encode()).digest()
+
+    def _seal(self) -> None:
+        self._db.execute("UPDATE seal SET digest = ?", (self._digest(),))
+
+    def _check_seal(self) -> None:
+        if self._db.execute("SELECT digest FROM seal").fetchall() != [(self._digest(),)]:
+            raise self._damaged()
+
+    def _damaged(self) -> LedgerError:
+        return LedgerError(
+            f"the ledger {self._name} is damaged; restore a backup that has all of its runs"
+        )
+
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        with self._locked():
+            if not self._is_file:
+                yield
+                return
+            self._check_seal()
+            changes = self._db.total_changes
+            yield
+            if self._db.total_changes != changes:
+                self._seal()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         """Holds the write lock, commits durably at the end, and rolls back on any error."""
         try:
+            self._db.rollback()  # of one that Ctrl-C cut short
             self._db.execute("PRAGMA synchronous = EXTRA")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:
+            if not isinstance(error, sqlite3.OperationalError):
+                raise self._damaged() from error
             raise LedgerError(f"cannot use the ledger {self._name}: {error}") from error
 
 
@@ -201,25 +264,30 @@ class Run:
     number: int
     budget: Budget
 
-    def shared_account(self) -> Account:
+    def shared_account(self) -> "LedgerAccount":
         """For mechanisms that may read any unit."""
-        return _LedgerAccount(self, _SHARED)
+        return LedgerAccount(self, _SHARED)
 
-    def cohort_account(self, cohort: int) -> Account:
+    def cohort_account(self, cohort: int) -> "LedgerAccount":
         """For mechanisms that read only this cohort, whose units are in no other."""
-        return _LedgerAccount(self, str(cohort))
+        return LedgerAccount(self, str(cohort))
 
     def spent(self) -> Cost:
-        return next(entry.spent for entry in self.ledger.runs() if entry.number == self.number)
+        with self.ledger._transaction():
+            return self.ledger._spent_by_run().get(self.number, Cost())
 
 
 @dataclass(frozen=True)
-class _LedgerAccount:
+class LedgerAccount:
     run: Run
     cohort: str
 
     def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
         self.run.ledger._charge(self.run, self.cohort, cost, leaving_room_for)
+
+    def spent(self) -> Cost:
+        with self.run.ledger._transaction():
+            return self.run.ledger._spent_on(self.run, self.cohort)
 
 
 def _row(budget: Budget) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .teachers.backends.base import NO_VOTE, Floats, Votes
+from .teachers.errors import InputError
 
 _TILE_VALUES = 2**17  # fits in the processor's cache
 
@@ -88,10 +89,13 @@ class Distributions:
             height = max(1, width // (columns.stop - query))
             for teacher in range(0, teachers, height):
                 rows = slice(teacher, teacher + height)
-                tile = as_numpy(self._array[rows, columns]).astype(self._dtype, copy=False)
-                self._check(tile, teacher, query)
-                votes[rows, columns] = choose(tile)
+                votes[rows, columns] = choose(self.tile(rows, columns))
         return votes if self._has_queries else votes[:, 0]
+
+    def tile(self, teachers: slice, queries: slice) -> Floats:
+        tile = as_numpy(self._array[teachers, queries]).astype(self._dtype, copy=False)
+        self._check(tile, teachers.start, queries.start)
+        return tile
 
     def _check(self, tile: Floats, teacher: int, query: int) -> None:
         if self.are_logits:
@@ -107,4 +111,4 @@ class Distributions:
         if not good.all():
             row, column = np.argwhere(~good)[0]
             where = f", query {query + column}" if self._has_queries else ""
-            raise ValueError(f"teacher {teacher + row}{where} {fault}")
+            raise InputError(f"teacher {teacher + row}{where} {fault}")

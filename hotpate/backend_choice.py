@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .errors import SettingsError
 from .settings import Settings
 from .teachers.backends import vllm_setup
-from .teachers.backends.base import Backend
+from .teachers.backends.base import Backend, ModelFacts
 from .teachers.errors import BackendError, InputError
 
 DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-360M", "cuda": "Qwen/Qwen2.5-1.5B"}
@@ -26,6 +26,14 @@ def open_backend(settings: Settings) -> Opened:
     return _transformers(settings)
 
 
+def open_tokenizer(settings: Settings) -> tuple[ModelFacts, Any]:
+    """Enough to build prompts, with no weights loaded."""
+    from .teachers.backends.loading import ConfigFacts, choose_device
+
+    name = settings.model or DEFAULT_MODELS[choose_device(settings.device).type]
+    return ConfigFacts.without_weights(name, settings.trust_remote_code), _tokenizer(settings, name)
+
+
 def _vllm_suits(settings: Settings) -> bool:
     import torch
 
@@ -34,13 +42,14 @@ def _vllm_suits(settings: Settings) -> bool:
 
 
 def _transformers(settings: Settings) -> Opened:
-    from .teachers.backends import transformers_backend as hf
+    from .teachers.backends.loading import choose_device, load_model
+    from .teachers.backends.transformers_backend import TransformersBackend
 
-    device = hf.choose_device(settings.device)
+    device = choose_device(settings.device)
     name, dtype = settings.model or DEFAULT_MODELS[device.type], settings.dtype or "float32"
-    model = hf.load_model(name, device, dtype, settings.trust_remote_code)
+    model = load_model(name, device, dtype, settings.trust_remote_code)
     limit = int(settings.memory_limit * 2**30) if settings.memory_limit else None
-    backend = hf.TransformersBackend(model, limit, settings.max_tokens)
+    backend = TransformersBackend(model, limit, settings.max_tokens)
     return Opened(name, "transformers", backend, _tokenizer(settings, name))
 
 

@@ -1,13 +1,16 @@
 """Fits a run's budget into the dataset's ledger."""
 
 import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from .accounting.budget import Budget
 from .accounting.cost import Cost
-from .accounting.ledger import Ledger
+from .accounting.ledger import Ledger, LedgerError, Run
 from .aggregators import MECHANISMS
 from .errors import SettingsError
+from .run_state import RunState
 from .settings import Settings
 
 
@@ -42,3 +45,33 @@ def _with_delta_that_is_left(settings: Settings, budget: Budget, ledger: Ledger)
             "use another aggregator"
         )
     return replace(budget, cap=Cost(budget.cap.rho, min(needed, left)))
+
+
+@contextmanager
+def open_run(
+    state: RunState, path: str | os.PathLike[str] | None, budget: Budget, unit: str
+) -> Iterator[Run]:
+    """The run's entry in its ledger: a new one, or the one that it had before it was stopped."""
+    if state["has_ledger"] != (path is not None):
+        began = "with a ledger; pass the same" if path is None else "without one; leave out"
+        raise SettingsError(f"a run keeps its ledger, and this one began {began} --ledger")
+    may_have_spent = "spent" in state
+    if path is None and not may_have_spent:
+        if state.ledger is not None:
+            state.ledger.unlink(missing_ok=True)
+        ledger = Ledger.create(budget, state.ledger, mode=0o600)
+    elif path is None and state.ledger and not state.ledger.exists():
+        raise LedgerError(f"the run's own ledger, {state.ledger}, is gone; restore it to resume")
+    else:
+        ledger = Ledger.open(path or str(state.ledger))
+    with closing(ledger):
+        run = ledger.find_run(state["name"], budget)
+        if not may_have_spent:
+            run = run or ledger.start_run(budget, unit, state["name"])
+            state.keep(run.spent())
+        if run is None or not Cost(*state["spent"]).within(run.spent()):
+            raise LedgerError(
+                "the ledger lacks charges that this run has made; "
+                "pass the ledger that it began with, and not an older copy"
+            )
+        yield run

@@ -18,6 +18,7 @@ BUDGET_SHARE = 0.02
 @dataclass(frozen=True)
 class Counter:
     sigma: float
+    earlier_rho: float = 0.0  # shared charges before it: clustering, and any that a crash lost
 
     @classmethod
     def within(cls, budget: Budget) -> "Counter":
@@ -26,6 +27,10 @@ class Counter:
     @property
     def cost(self) -> Cost:
         return gaussian_cost(self.sigma, 1)
+
+    @property
+    def all_shared(self) -> Cost:
+        return Cost(self.earlier_rho) + self.cost
 
     def release(self, true_counts: Sequence[int], account: Account, noise: Noise) -> list[int]:
         account.charge(self.cost)

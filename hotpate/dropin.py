@@ -21,6 +21,7 @@ from .aggregators.gaussian import Argmax, LaplaceArgmax
 from .arrays import Distributions, checked_votes, count_votes, whole_numbers
 from .budgeting import open_ledger
 from .errors import SettingsError
+from .folders import PathLike
 from .noise import Noise
 from .receipt import cost_fields, finite
 from .samplers import Sampler
@@ -30,7 +31,6 @@ from .teachers.partition import SENSITIVITY, Layout
 _UNITS = {"pooled": "one teacher replaced", "solo": "one teacher added or removed"}
 
 Answers = int | None | list[int | None]
-PathLike = str | os.PathLike[str]
 
 
 class _Session:

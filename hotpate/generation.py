@@ -1,30 +1,38 @@
 """A whole run, from data to records and a receipt."""
 
-import os
+import json
+import secrets
 import warnings
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache
+from pathlib import Path
 from typing import Any
 
-from .accounting.budget import Budget
-from .accounting.ledger import Run
-from .budgeting import open_ledger
-from .counting import Counter
-from .job import Job, Units
-from .language_model import LanguageModel, load_language_model, templates_by_label
+from .budgeting import open_ledger, open_run
+from .errors import SettingsError
+from .folders import PathLike, state_folder
+from .job import Job
+from .language_model import load_language_model, templates_by_label
 from .noise import Noise
-from .output import Output
-from .planning import Plan, Planner, declared_plan
+from .output import RECEIPT, SYNTHETIC, Output
 from .progress import Progress
+from .reading import read_units
 from .receipt import opening_warnings
 from .report import describe_plan
+from .resuming import (
+    changed,
+    continued,
+    fingerprint,
+    opening_facts,
+    plan_facts,
+    refuse_older_copy,
+    stored_plan,
+)
+from .run_state import RunState
 from .settings import Settings
-from .teachers.partition import units_by_label
-from .teachers.records import Data, read_records
-
-PathLike = str | os.PathLike[str]
+from .sizing import Embed, clustered, counted_plan, refuse_if_hopeless
+from .teachers.records import Data
+from .verification import verify
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,9 @@ def generate(
     describe: str | None = None,
     out: PathLike | None = None,
     ledger: PathLike | None = None,
+    format: str = "jsonl",
+    resume: bool = False,
+    state: PathLike | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> Result:
@@ -57,6 +68,9 @@ def generate(
         describe: what the texts are, in a few public words, such as "Support messages".
         out: a folder for synthetic.jsonl and receipt.json. Without it nothing is written.
         ledger: a file made by `hotpate ledger init`, which adds up a dataset's runs.
+        format: "csv" also writes synthetic.csv, for spreadsheets.
+        resume: go on with the run in `out`, if one has begun. Data and settings must be the same.
+        state: a private folder for what `resume` needs. The default is `out` with ".private" added.
         quiet: do not print the plan and the progress to standard error.
         options: any other flag of `hotpate generate --help`, with underscores, such as
             `num_records=20` or `labels=["a", "b"]`. An unknown one is a TypeError.
@@ -64,58 +78,97 @@ def generate(
     Raises:
         ValueError: for bad data or settings, and for a budget too small to write a record.
     """
-    settings = Settings(epsilon=epsilon, describe=describe, **options)
+    given = {"epsilon": epsilon, "describe": describe, **options}
+    settings = Settings(**given)
     settings.check_for_generation()
-    templates = templates_by_label(settings)
-    output, progress = Output(out, settings.is_private), Progress(quiet)
+    if out is None and (resume or state is not None or format != "jsonl"):
+        raise SettingsError("resume, state and format need out, a folder for the results")
+    output, folder, progress = Output(out, format), state_folder(out, state), Progress(quiet)
     noise = Noise(settings.insecure_noise_seed)
-    key = noise.key()
 
-    book, budget = open_ledger(settings, ledger, settings.ledger_unit)
-    with closing(book), ExitStack() as opened:
+    with ExitStack() as opened:
+        # Everything that can be refused comes before the first charge.
+        if kept := RunState.find(folder):
+            opened.callback(kept.close)
+            if not resume:
+                raise SettingsError(
+                    f"a run into {out} is unfinished; pass --resume, choose another --out, "
+                    f"or give it up by removing both {out} and {folder}"
+                )
+            settings, templates, budget = continued(kept, settings, given)
+            output.check_holds_only(kept.lines())
+        elif out is not None and resume and output.earlier_receipt().get("complete"):
+            return _finished(Path(out))
+        else:
+            output.check_unused(f", or bring back its state, {folder}" * resume)
+            templates = templates_by_label(settings)
+            book, budget = open_ledger(settings, ledger, settings.ledger_unit)
+            book.close()
+            refuse_if_hopeless(settings, budget)
+        key = kept.key if kept else noise.key()
+        units = read_units(data, settings, key)
+        data_print = None if folder is None else fingerprint(units, key)
+        if kept and kept["data"] != data_print:
+            raise changed("the data")
+        model = opened.enter_context(closing(load_language_model(settings, templates)))
+        if kept and kept["model"] != model.name:
+            raise changed("the model")
+        embed = _embedder(settings) if settings.clusters else None
+        if not kept:
+            kept = opened.enter_context(closing(RunState.create(folder)))
+            kept.update(
+                **opening_facts(settings, given, templates, budget),
+                name=secrets.token_hex(8),
+                key=key.hex(),
+                data=data_print,
+                model=model.name,
+                seed=secrets.randbits(48) if settings.seed is None else settings.seed,
+                has_ledger=ledger is not None,
+                warnings=[],
+            )
+            try:
+                output.claim()
+            except SettingsError:
+                kept.remove()
+                raise
 
-        @cache
-        def load_model() -> LanguageModel:
-            return opened.enter_context(closing(load_language_model(settings, templates)))
-
-        plan_for = _planning(settings, budget)
-        units = _read_units(data, settings, key)
-        if ledger is not None or settings.url:
-            load_model()  # so that a wrong model or server costs nothing
-        run = book.start_run(budget, settings.ledger_unit)
-        plan = plan_for(units, run, noise)
+        run = opened.enter_context(open_run(kept, ledger, budget, settings.ledger_unit))
+        refuse_older_copy(kept, run, output.earlier_receipt())
+        if embed is not None:
+            units = clustered(units, settings, embed, kept, run, noise)
+        if "plan" not in kept:
+            plan = counted_plan(settings, units, run, noise)
+            if plan.refusal:
+                run.ledger.close()
+                output.release()
+                kept.remove()
+            kept.update(plan=plan_facts(plan.feasible()))
+        plan = stored_plan(kept["plan"], settings, budget)
         progress.say(describe_plan(plan))
-        for warning in (opening := opening_warnings(plan, load_model())):
+        kept.update(warnings=[*dict.fromkeys([*kept["warnings"], *opening_warnings(plan, model)])])
+        for warning in kept["warnings"]:
             warnings.warn(warning, stacklevel=2)
-        receipt = Job(plan, load_model(), run, noise, key, progress).write(units, output)
-    for warning in receipt["warnings"][len(opening) :]:
+        receipt = Job(plan, model, run, kept, noise, progress).write(units, output)
+        records = [json.loads(line) for line in kept.lines()]
+    kept.remove()
+    for warning in receipt["warnings"][len(kept["warnings"]) :]:
         warnings.warn(warning, stacklevel=2)
-    return Result(output.records, receipt)
+    return Result(records, receipt)
 
 
-def _planning(settings: Settings, budget: Budget) -> Callable[[Units, Run, Noise], Plan]:
-    """Refuses now what public values show to be hopeless, and returns the rest of the planning."""
-    if settings.records is not None:
-        plan = declared_plan(settings, budget).feasible()
-        return lambda units, run, noise: plan
-    counter = Counter.within(budget)
-    planner = Planner(settings, budget, counter)
-    planner.require_feasible_teachers()
+def _embedder(settings: Settings) -> Embed:
+    from .teachers.backends.embedder import Embedder  # imports torch
 
-    def counted(units: Units, run: Run, noise: Noise) -> Plan:
-        sizes = counter.release([len(each) for each in units.values()], run.shared_account(), noise)
-        return planner.plan(sizes).feasible()
-
-    return counted
+    return Embedder(settings.embedder, settings.device)
 
 
-def _read_units(data: Data, settings: Settings, key: bytes) -> Units:
-    records = read_records(
-        data,
-        text_column=settings.text_column,
-        label_column=settings.label_column,
-        labels=settings.labels,
-        user_column=settings.user_column,
-        encoding=settings.encoding,
+def _finished(out: Path) -> Result:
+    if problems := verify(out).problems:
+        raise SettingsError(f"the run in {out} is over, but {problems[0]}; restore it from a copy")
+    warnings.warn(
+        f"the run in {out} was already complete, and is left as it is; "
+        "its data and settings were not compared with these",
+        stacklevel=3,
     )
-    return units_by_label(records, settings.labels, key)
+    records = [json.loads(line) for line in (out / SYNTHETIC).read_bytes().splitlines()]
+    return Result(records, json.loads((out / RECEIPT).read_bytes()))

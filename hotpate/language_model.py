@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
 from .backend_choice import open_backend
 from .errors import SettingsError
 from .settings import Settings
-from .teachers.backends.base import Backend
+from .teachers.backends.base import Backend, ModelFacts
 from .teachers.prompts import PromptBuilder, Vocabulary, is_chat_model
 from .teachers.template import Template
 
+Templates = dict[str | None, Template]
 
-def templates_by_label(settings: Settings) -> dict[str | None, Template]:
+
+def templates_by_label(settings: Settings, default: str = "template.txt") -> Templates:
     if settings.template is None:
-        template = Template.parse((files("hotpate") / "data/template.txt").read_text("utf-8"))
+        template = Template.parse((files("hotpate") / "data" / default).read_text("utf-8"))
     else:
         template = Template.read(settings.template)
     shows_labels = bool(settings.labels) and not settings.hide_labels
@@ -28,7 +31,7 @@ def templates_by_label(settings: Settings) -> dict[str | None, Template]:
             describe += f" ({label.replace('_', ' ')})"
         return template.filled(describe, label or "")
 
-    return {label: filled(label) for label in settings.labels or [None]}
+    return {label: filled(label) for label in settings.groups}
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,23 @@ class LanguageModel:
         self.backend.close()
 
 
-def load_language_model(settings: Settings, templates: dict[str | None, Template]) -> LanguageModel:
+def prompt_builders(
+    settings: Settings, templates: Templates, tokenizer: Any, facts: ModelFacts
+) -> dict[str | None, PromptBuilder]:
+    chat = settings.prompt_format == "chat" or (
+        settings.prompt_format == "auto" and is_chat_model(tokenizer, facts)
+    )
+    limits = {"max_tokens": settings.max_tokens, "max_record_tokens": settings.max_record_tokens}
+    return {
+        label: PromptBuilder.of(template, tokenizer, facts, chat=chat, **limits)
+        for label, template in templates.items()
+    }
+
+
+def load_language_model(settings: Settings, templates: Templates) -> LanguageModel:
     name, kind, backend, tokenizer = open_backend(settings)
     try:
-        chat = settings.prompt_format == "chat" or (
-            settings.prompt_format == "auto" and is_chat_model(tokenizer, backend)
-        )
-        limits = {
-            "max_tokens": settings.max_tokens,
-            "max_record_tokens": settings.max_record_tokens,
-        }
-        prompts = {
-            label: PromptBuilder.of(template, tokenizer, backend, chat=chat, **limits)
-            for label, template in templates.items()
-        }
+        prompts = prompt_builders(settings, templates, tokenizer, backend)
         return LanguageModel(name, kind, backend, Vocabulary(tokenizer, backend), prompts)
     except BaseException:
         backend.close()

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,9 @@ class Noise:
     def generator(self) -> np.random.Generator:
         return np.random.Generator(ChaCha(key=int.from_bytes(self.key()), rounds=20))
 
-    def add_gaussian(self, counts: NDArray[np.int64], sigma: float) -> NDArray[np.float64]:
-        return counts + self.generator().normal(0.0, sigma, len(counts))
+    def add_gaussian(self, counts: NDArray[Any], sigma: float) -> NDArray[np.float64]:
+        noisy: NDArray[np.float64] = counts + self.generator().normal(0.0, sigma, len(counts))
+        return noisy
 
     def add_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.float64]:
         return counts + self.generator().laplace(0.0, scale, len(counts))

@@ -1,57 +1,120 @@
-"""The releasable files of a run."""
+"""The releasable files of a run. Whatever is on disk at any moment lies under a true receipt."""
 
-import hashlib
 import json
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import SettingsError
+from .folders import PathLike, check_unused
+from .spreadsheet import to_csv
 
 SYNTHETIC = "synthetic.jsonl"
+SPREADSHEET = "synthetic.csv"
+EXPANDED = "expanded.jsonl"
 RECEIPT = "receipt.json"
+FORMATS = ("jsonl", "csv")
+
+
+def as_line(text: str, label: str | None, is_private: bool, **marks: Any) -> bytes:
+    record = {"text": text, **({} if label is None else {"label": label}), **marks}
+    return (json.dumps(record if is_private else {**record, "private": False}) + "\n").encode()
+
+
+def as_spreadsheet(lines: Sequence[bytes]) -> bytes:
+    records = [json.loads(line) for line in lines]
+    return to_csv(list(records[0]) if records else ["text"], records)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """All or nothing, even if the power fails."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Output:
-    """Collects records and, if given a folder, writes each one there as it is finished."""
+    """With no folder, nothing is written."""
 
-    def __init__(self, directory: str | os.PathLike[str] | None, private: bool) -> None:
-        self.records: list[dict[str, Any]] = []
-        self._mark = {} if private else {"private": False}
-        self._digest = hashlib.sha256()
+    def __init__(self, directory: PathLike | None, format: str = "jsonl") -> None:
+        if format not in FORMATS:
+            raise SettingsError(f"--format must be one of {', '.join(FORMATS)}")
         self._directory = None if directory is None else Path(directory)
-        if self._directory is None:
-            return
-        if any((self._directory / name).exists() for name in (SYNTHETIC, RECEIPT)):
-            raise SettingsError(f"{directory} already holds a result; choose another --out")
-        nearest = next(
-            p for p in (self._directory, *self._directory.absolute().parents) if p.exists()
-        )
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise SettingsError(f"cannot write a folder at {directory}; choose another --out")
+        self._format = format
 
-    @property
-    def sha256(self) -> str:
-        return self._digest.hexdigest()
+    def check_unused(self, remedy: str = "") -> None:
+        check_unused(self._directory, (SYNTHETIC, SPREADSHEET, EXPANDED, RECEIPT), remedy)
 
-    def begin(self, receipt: dict[str, Any]) -> None:
-        """The receipt comes first, so that no record is ever on disk without one."""
+    def earlier_receipt(self) -> dict[str, Any]:
+        """Empty if there is none, or if it is torn."""
+        if self._directory is not None:
+            with suppress(OSError, TypeError, ValueError):
+                return dict(json.loads((self._directory / RECEIPT).read_bytes()))
+        return {}
+
+    def claim(self) -> None:
+        """Of two new runs that both found the folder unused, only one gets past this."""
         if self._directory is not None:
             self._directory.mkdir(parents=True, exist_ok=True)
-            (self._directory / SYNTHETIC).touch(exist_ok=False)
-            self.write_receipt(receipt)
+            try:
+                (self._directory / SYNTHETIC).touch(exist_ok=False)
+            except FileExistsError:
+                self.check_unused()
 
-    def add(self, text: str, label: str | None) -> None:
-        record = {"text": text, **({} if label is None else {"label": label}), **self._mark}
-        line = (json.dumps(record) + "\n").encode()
+    def release(self) -> None:
+        """Undoes `claim`, for a run that is refused."""
         if self._directory is not None:
+            (self._directory / SYNTHETIC).unlink(missing_ok=True)
+            with suppress(OSError):
+                self._directory.rmdir()
+
+    def check_holds_only(self, lines: Sequence[bytes]) -> None:
+        """A torn last line, or a file that lost its end, can be mended. Other changes are kept."""
+        if self._directory is not None and (path := self._directory / SYNTHETIC).exists():
+            whole_lines = path.read_bytes().rpartition(b"\n")[0]
+            if not b"".join(lines).startswith(whole_lines):
+                raise SettingsError(
+                    f"{path} holds lines that this run did not write; "
+                    "move it away, and --resume writes the run's own records again"
+                )
+
+    def begin(self, lines: Sequence[bytes], receipt: dict[str, Any]) -> None:
+        if self._directory is not None:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            self._write_receipt(self._directory, receipt)
+            self._write_records(self._directory, lines)
+
+    def add(self, line: bytes, receipt: dict[str, Any]) -> None:
+        """The receipt comes first, so that it never shows less spent than the records cost."""
+        if self._directory is not None:
+            self._write_receipt(self._directory, receipt)
             with (self._directory / SYNTHETIC).open("ab") as file:
                 file.write(line)
-        self._digest.update(line)
-        self.records.append(record)
 
-    def write_receipt(self, receipt: dict[str, Any]) -> None:
+    def end(self, lines: Sequence[bytes], receipt: dict[str, Any]) -> None:
+        """An interruption may have fallen inside `add`, so the records are written afresh."""
         if self._directory is not None:
-            draft = self._directory / f".{RECEIPT}.tmp"
-            draft.write_text(json.dumps(receipt, indent=2, allow_nan=False) + "\n")
-            draft.replace(self._directory / RECEIPT)
+            self._write_receipt(
+                self._directory, {**receipt, "complete": False, "synthetic_sha256": None}
+            )
+            self._write_records(self._directory, lines)
+            self._write_receipt(self._directory, receipt)
+
+    def _write_records(self, directory: Path, lines: Sequence[bytes]) -> None:
+        replace_file(directory / SYNTHETIC, b"".join(lines))
+        if self._format == "csv" or (directory / SPREADSHEET).exists():
+            replace_file(directory / SPREADSHEET, as_spreadsheet(lines))
+
+    def _write_receipt(self, directory: Path, receipt: dict[str, Any]) -> None:
+        text = json.dumps(receipt, indent=2, allow_nan=False) + "\n"
+        replace_file(directory / RECEIPT, text.encode())

@@ -4,14 +4,15 @@ import bisect
 import heapq
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from .accounting.budget import Budget
 from .accounting.cost import Cost
 from .aggregators import MECHANISMS
 from .aggregators.base import Mechanism
-from .counting import BUDGET_SHARE, Counter
+from .clustering import Clustering
+from .counting import Counter
 from .errors import SettingsError
 from .settings import DEFAULT_NUM_RECORDS, Settings
 
@@ -79,19 +80,29 @@ def cohort_cap(budget: Budget, counter: Counter | None) -> Cost:
     """What each cohort may spend: the run's budget less the shared charges."""
     if counter is None or not budget.is_finite:
         return budget.cap
-    return Cost(math.nextafter(budget.cap.rho - counter.cost.rho, 0), budget.cap.delta_extra)
+    return Cost(
+        math.nextafter(max(0, budget.cap.rho - counter.all_shared.rho), 0), budget.cap.delta_extra
+    )
+
+
+def expected_counter(settings: Settings, budget: Budget) -> Counter:
+    counter = Counter.within(budget)
+    if settings.clusters and budget.is_finite:
+        return replace(counter, earlier_rho=Clustering.within(budget).cost.rho)
+    return counter
 
 
 def declared_plan(settings: Settings, budget: Budget) -> Plan:
     """The plan for a declared number of records, of which each label has an equal share."""
     assert settings.records is not None
-    labels = len(settings.labels or [None])
+    labels = len(settings.groups)
     if settings.layout == "solo" and (settings.teachers or 0) > settings.records // labels:
         raise SettingsError(
             f"{settings.teachers:,} solo teachers need as many {settings.unit}s"
             f"{' under each label' if settings.labels else ''}; lower --teachers"
         )
-    return Planner(settings, budget, None).plan([settings.records // labels] * labels)
+    counter = expected_counter(settings, budget) if settings.clusters else None
+    return Planner(settings, budget, counter).plan([settings.records // labels] * labels)
 
 
 def alternatives(plan: Plan) -> dict[str, float]:
@@ -118,8 +129,10 @@ class Planner:
         self._counter = counter
         self._cap = cohort_cap(budget, counter)
         self._units_per_teacher = settings.pool_size if settings.layout == "pooled" else 1
-        self._labels: Sequence[str | None] = settings.labels or [None]
+        self._labels: Sequence[str | None] = settings.groups
         self._wanted = settings.num_records or DEFAULT_NUM_RECORDS
+        is_paid = counter is not None and budget.is_finite
+        self._shared_share = 1 - self._cap.rho / budget.cap.rho if is_paid else 0.0
         self._count_sigma = counter.sigma if counter else 0.0
 
     def require_feasible_teachers(self) -> None:
@@ -131,22 +144,31 @@ class Planner:
         """`sizes` are each label's units, declared or from the noisy count."""
         settings = self._settings
         sizes = [max(0, size) for size in sizes]
-        weights = [max(1, size) if self._works(size) else 0 for size in sizes]
-        targets = _apportion(self._wanted, weights)
+        writes = [self._works(size) and not self._is_empty_cluster(size) for size in sizes]
+        weights = [max(1, size) * does for size, does in zip(sizes, writes, strict=True)]
+        targets = apportion(self._wanted, weights)
         groups = tuple(map(self._group, self._labels, sizes, targets))
         if any(weights):
             return Plan(settings, self._budget, self._counter, groups, self._warnings(groups))
-        refusal = self._refusal(max(sizes))
+        refusal = (
+            "no cluster stands out from the noise; that takes more records or a larger ε"
+            if self._is_empty_cluster(max(sizes))
+            else self._refusal(max(sizes))
+        )
         if not self._looks_empty(max(sizes)):
             if self._counter:
-                refusal += f" (counting spent {BUDGET_SHARE:.0%} of this run's budget)"
+                refusal += f" (counting spent {self._shared_share:.0%} of this run's budget)"
             return Plan(settings, self._budget, self._counter, groups, refusal=refusal)
-        targets = _apportion(settings.num_records or 10, [1] * len(sizes))
+        targets = apportion(settings.num_records or 10, [1] * len(sizes))
         groups = tuple(
             Group(label, size, Fraction(1), target, None)
             for label, size, target in zip(self._labels, sizes, targets, strict=True)
         )
         return Plan(settings, self._budget, self._counter, groups, (refusal,))
+
+    def _is_empty_cluster(self, size: int) -> bool:
+        """Most clusters end up so."""
+        return bool(self._settings.clusters) and size <= _COUNT_MARGIN * self._count_sigma
 
     def _looks_empty(self, size: int) -> bool:
         """Whether the count finds nothing, and is sharp enough for that to mean something."""
@@ -189,8 +211,10 @@ class Planner:
         settings, warnings = self._settings, []
         for group in groups:
             assert group.mechanism is not None
-            name = "the data" if group.label is None else f"the label {group.label!r}"
+            name = f"the label {group.label!r}" if settings.labels else group.label or "the data"
             about = f"{name} has about {group.size:,} {settings.unit}s"
+            if self._is_empty_cluster(group.size):
+                continue
             if not self._works(group.size):
                 warnings.append(
                     f"{about}, too few to write from; {self._needed_units():,} would do"
@@ -216,7 +240,7 @@ class Planner:
     def _needed_epsilon(self, teachers: int) -> float | None:
         """The least ε of two digits at which `teachers` can write a record."""
         candidates = [float(f"{n}e{power}") for power in range(-7, 5) for n in range(10, 100)]
-        share = 1 - BUDGET_SHARE if self._counter else 1
+        share = 1 - self._shared_share
 
         def suffices(epsilon: float) -> bool:
             cap = Budget.of(epsilon, self._budget.delta, self._budget.set_aside).cap
@@ -228,6 +252,7 @@ class Planner:
     def _refusal(self, size: int) -> str:
         settings = self._settings
         units = f"{settings.unit}s{' under a label' if settings.labels else ''}"
+        units += " in a cluster" * bool(settings.clusters)
         if settings.teachers:
             have, needed = (
                 f"{settings.teachers:,} teachers",
@@ -253,7 +278,7 @@ class Planner:
         )
 
 
-def _apportion(total: int, weights: Sequence[int]) -> list[int]:
+def apportion(total: int, weights: Sequence[int]) -> list[int]:
     """`total` in proportion to `weights`, with at least one for each if there are enough."""
     live = [index for index, weight in enumerate(weights) if weight]
     shares = [0] * len(weights)

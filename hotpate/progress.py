@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-_BAR = "{n_fmt}/{total_fmt} records |{bar}| {elapsed} so far, {remaining} left"
+_BAR = "{n_fmt}/{total_fmt} {unit} |{bar}| {elapsed} so far, {remaining} left"
 
 
 class Progress:
@@ -18,10 +18,12 @@ class Progress:
             print(message, file=sys.stderr)
 
     @contextmanager
-    def bar(self, records: int) -> Iterator[None]:
+    def bar(self, total: int, unit: str = "records", done: int = 0) -> Iterator[None]:
         seconds = 0.5 if sys.stderr.isatty() else 30
         self._bar = tqdm(
-            total=records,
+            total=total,
+            initial=done,
+            unit=unit,
             disable=self._quiet,
             bar_format=_BAR,
             mininterval=seconds,
@@ -32,5 +34,5 @@ class Progress:
         with self._bar:
             yield
 
-    def advance(self, records: int = 0) -> None:
-        self._bar.update(records)
+    def advance(self, done: int = 0) -> None:
+        self._bar.update(done)

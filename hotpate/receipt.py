@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from .accounting.cost import Cost
+from .clustering import Clustering
 from .language_model import LanguageModel
 from .planning import Group, Plan
 from .writer import Tally
@@ -44,7 +45,9 @@ def plan_fields(plan: Plan) -> dict[str, Any]:
         "aggregator": settings.aggregator,
         "layout": settings.layout,
         "budget": cost_fields(plan.budget.cap),
-        "count": count and {"sigma": count.sigma, "rho": finite(count.cost.rho)},
+        "count": count and {**asdict(count), "rho": finite(count.cost.rho)},
+        "clustering": settings.clusters
+        and {"clusters": settings.clusters, **asdict(Clustering.within(plan.budget))},
     }
 
 
@@ -62,6 +65,7 @@ def build_receipt(
     plan: Plan,
     *,
     model: LanguageModel,
+    opening: Sequence[str],
     seed: int,
     tallies: Tallies,
     spent: Cost,
@@ -70,7 +74,7 @@ def build_receipt(
     complete: bool,
 ) -> dict[str, Any]:
     settings = plan.settings
-    warnings = opening_warnings(plan, model)
+    warnings = list(opening)
     if complete:
         warnings += _hearing_warnings(plan, tallies)
         if records < plan.records:
@@ -104,6 +108,8 @@ def build_receipt(
             "hide_labels": settings.hide_labels,
             "temperature": settings.temperature,
             "guidance": settings.guidance,
+            "novelty": settings.novelty,
+            "looks": settings.looks,
             "max_tokens": settings.max_tokens,
             "retries": settings.retries,
             "fallback": settings.fallback,
@@ -134,7 +140,7 @@ def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
     for group in plan.groups:
         if not group.records:
             continue
-        where = "" if group.label is None else f" for the label {group.label!r}"
+        where = "" if group.label is None else f" for {group.label!r}"
         heard = _heard(tallies[group.label])
         # Empty pooled teachers are heard loudly, but only ever repeat the public vote.
         if heard < _NOTHING_HEARD or not any(tally.not_public for tally in tallies[group.label]):
@@ -144,7 +150,7 @@ def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
         elif heard < _LITTLE_HEARD:
             warnings.append(
                 f"little data was heard{where} ({heard:.0%} of tokens); "
-                "labels, more teachers or a lower --temperature help them to agree"
+                "labels or --clusters, more teachers or a lower --temperature help them to agree"
             )
     return warnings
 
@@ -152,4 +158,6 @@ def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
 def _shortfall(plan: Plan, tallies: Tallies, records: int) -> str:
     ran_out = any(tally.ran_out for group in tallies.values() for tally in group)
     cause = "the budget ran out" if ran_out else "too many were dropped or blank"
+    if any(tally.lost_block for group in tallies.values() for tally in group):
+        cause = "a cohort's prepaid block of hits ends when the run is interrupted"
     return f"wrote {records} of {plan.records} records: {cause}"

@@ -12,9 +12,10 @@ from .accounting.budget import Budget
 from .accounting.cost import Cost
 from .aggregators import MECHANISMS
 from .aggregators.base import LARGE_VOCABULARY, Mechanism, Sizing
+from .aggregators.gaussian import MOST_LOOKS
 from .errors import SettingsError
 from .teachers.partition import Layout
-from .teachers.records import fold
+from .teachers.tables import fold
 
 DEFAULT_DELTA = 1e-6
 DEFAULT_NUM_RECORDS = 100
@@ -40,7 +41,7 @@ def _number(wanted: str, accepts: Callable[[Any], bool]) -> Kind:
     return Kind(wanted, float, lambda x: isinstance(x, Real) and accepts(x))
 
 
-def _whole(least: int, most: int = 10**12) -> Kind:
+def whole(least: int, most: int = 10**12) -> Kind:
     wanted = f"a whole number from {least} to {most:,}"
     return Kind(wanted, int, lambda x: isinstance(x, Integral) and least <= int(x) <= most)
 
@@ -56,8 +57,9 @@ def _is_list(value: Any) -> bool:
 EPSILON = _number("a number from 1e-6 to 1e9, or inf", lambda x: 1e-6 <= x <= 1e9 or x == math.inf)
 DELTA = _number("a number from 1e-12 to 0.5", lambda x: 1e-12 <= x <= 0.5)
 POSITIVE = _number("a number from 0.001 to 1e9", lambda x: 1e-3 <= x <= 1e9)
-COUNT = _whole(1)
-SEED = _whole(0, 2**63 - 1)
+PENALTY = _number("a number from 0 to 1e9", lambda x: 0 <= x <= 1e9)
+COUNT = whole(1)
+SEED = whole(0, 2**63 - 1)
 TEXT = Kind("a text that is not blank", str, lambda x: isinstance(x, str) and bool(x.strip()))
 PATH = Kind("a name or a path", str, lambda x: isinstance(x, str | os.PathLike) and x != "")
 FLAG = Kind("True or False", bool, lambda x: isinstance(x, bool))
@@ -98,6 +100,12 @@ class Settings:
     labels: tuple[str, ...] | None = _option(
         PRIVACY, LABELS, None, "the public labels, as A,B or @FILE with one a line"
     )
+    clusters: int | None = _option(
+        PRIVACY,
+        whole(2, 1000),
+        None,
+        "for mixed data with no labels: the most kinds to look for; try 16",
+    )
     aggregator: str = _option(PRIVACY, _one_of(*MECHANISMS), "guided", "how votes become a token")
     sampler: str = _option(
         PRIVACY,
@@ -116,7 +124,7 @@ class Settings:
     )
     max_attempts: int | None = _option(
         PRIVACY,
-        _whole(1, 10**10),
+        whole(1, 10**10),
         None,
         "for each cohort; Gaussian noise is set so that they all fit",
     )
@@ -130,11 +138,17 @@ class Settings:
     teachers: int | None = _option(SIZE, COUNT, None, "teachers in a cohort (default: planned)")
     pool_size: int = _option(SIZE, COUNT, 4, "units that a pooled teacher holds on average")
     num_records: int | None = _option(
-        SIZE, _whole(1, 10**7), None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
+        SIZE, whole(1, 10**7), None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
     )
-    max_tokens: int = _option(SIZE, _whole(1, 10**5), 64, "the longest record to write")
+    max_tokens: int = _option(SIZE, whole(1, 10**5), 64, "the longest record to write")
     retries: int = _option(
-        SIZE, _whole(0), None, "further attempts at a token (default: 3, or 50 if they are free)"
+        SIZE, whole(0), None, "further attempts at a token (default: 3, or 50 if they are free)"
+    )
+    looks: int = _option(
+        SIZE,
+        whole(1, MOST_LOOKS),
+        MOST_LOOKS,
+        "guided: the most attempts at an unclear token, if budget is spare",
     )
     fallback: str = _option(
         SIZE, _one_of("public", "drop"), "public", "then: take the public vote, or drop the record"
@@ -143,6 +157,9 @@ class Settings:
     text_column: str | None = _option(DATA, TEXT, None, "(default: text, or the only column)")
     label_column: str | None = _option(DATA, TEXT, None, "the column that --labels refers to")
     encoding: str = _option(DATA, TEXT, "utf-8", "of the data file")
+    sheet: str | None = _option(
+        DATA, TEXT, None, "of a workbook (default: the one with the columns)"
+    )
 
     describe: str | None = _option(PROMPT, TEXT, None, "what the texts are, in a few public words")
     template: str | None = _option(PROMPT, PATH, None, "a file with your own prompt")
@@ -150,6 +167,9 @@ class Settings:
     temperature: float = _option(PROMPT, POSITIVE, 0.7, "higher is more varied, less faithful")
     guidance: float = _option(
         PROMPT, POSITIVE, None, "above 1, teachers lean away from the public prompt (default: 1.75)"
+    )
+    novelty: float = _option(
+        PROMPT, PENALTY, 2.0, "how hard a record is steered away from earlier ones; 0 is off"
     )
     max_record_tokens: int = _option(PROMPT, COUNT, 256, "how much private text one teacher reads")
     prompt_format: str = _option(
@@ -160,6 +180,9 @@ class Settings:
     model: str | None = _option(MODEL, PATH, None, "a hub name or a folder (default: by device)")
     tokenizer: str | None = _option(
         MODEL, PATH, None, "a hub name or a folder (default: the model's)"
+    )
+    embedder: str = _option(
+        MODEL, PATH, "sentence-transformers/all-MiniLM-L6-v2", "for --clusters and evaluate"
     )
     backend: str = _option(
         MODEL,
@@ -180,11 +203,11 @@ class Settings:
     url: tuple[str, ...] | None = _option(
         MODEL, URLS, None, "server: give it once for each replica"
     )
-    ranks: int | None = _option(MODEL, _whole(1, 4096), None, "server: its data-parallel size")
+    ranks: int | None = _option(MODEL, whole(1, 4096), None, "server: its data-parallel size")
     access: str = _option(
         MODEL, _one_of("full", "top-k", "samples"), "full", "server: what the model gives back"
     )
-    width: int = _option(MODEL, _whole(1, 10**4), 20, "server: the k of top-k, or how many samples")
+    width: int = _option(MODEL, whole(1, 10**4), 20, "server: the k of top-k, or how many samples")
     allow_remote_host: bool = _option(
         MODEL, FLAG, False, "server: let another machine see the private prompts"
     )
@@ -211,6 +234,8 @@ class Settings:
         if self.retries is None:
             object.__setattr__(self, "retries", 50 if kind.failures_are_free else 3)
         if self.labels is not None:
+            if self.clusters:
+                raise SettingsError("--clusters stands in for labels; leave out one of the two")
             labels = tuple(str(label).strip() for label in self.labels)
             if not labels or "" in labels or len(set(map(fold, labels))) < len(labels):
                 raise SettingsError("--labels must name each label once, and none may be blank")
@@ -260,6 +285,12 @@ class Settings:
         return math.isfinite(self.epsilon) and self.insecure_noise_seed is None
 
     @property
+    def groups(self) -> Sequence[str | None]:
+        """The parts of the data that have cohorts of their own."""
+        clusters = [f"cluster {number + 1}" for number in range(self.clusters or 0)]
+        return self.labels or clusters or (None,)
+
+    @property
     def unit(self) -> str:
         return "user" if self.user_column else "record"
 
@@ -283,7 +314,13 @@ class Settings:
             )
         if self.labels and not self.label_column:
             raise SettingsError("--labels needs --label-column, the column that holds them")
+        if self.clusters and self.records:
+            raise SettingsError("--clusters needs each cluster's noisy count; leave out --records")
         if not (self.describe or self.template):
             raise SettingsError(
                 'say what the texts are with --describe "Support messages", or give a --template'
             )
+
+
+def group_of(name: str) -> str | None:
+    return next((each.metadata["group"] for each in fields(Settings) if each.name == name), None)

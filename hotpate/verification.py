@@ -11,11 +11,12 @@ from typing import Any
 from .accounting.budget import conversion_delta, epsilon_of
 from .accounting.cost import Cost
 from .aggregators import MECHANISMS
+from .clustering import Clustering
 from .counting import Counter
 from .errors import SettingsError
-from .output import RECEIPT, SYNTHETIC
+from .output import RECEIPT, SPREADSHEET, SYNTHETIC, as_spreadsheet
 from .receipt import FORMAT_VERSION
-from .teachers.formats import read_text
+from .teachers.tables import read_text
 
 _SUMMARY = ("private", "epsilon", "delta", "unit", "records", "complete", "synthetic_sha256")
 
@@ -63,7 +64,7 @@ def _check_promise(receipt: dict[str, Any]) -> tuple[float, list[str]]:
             problems.append("a cohort is priced for another layout than the run's")
         if attempts > mechanism.attempt_limit:
             problems.append("a cohort made more attempts than it paid for")
-    shared = Counter(receipt["count"]["sigma"]).cost if receipt["count"] else Cost()
+    shared = _shared_cost(receipt)
 
     epsilon = _epsilon(shared + most, receipt)
     if receipt["private"]:
@@ -78,6 +79,14 @@ def _check_promise(receipt: dict[str, Any]) -> tuple[float, list[str]]:
         if not (shared + least).within(Cost(spent.rho * (1 + 1e-12), spent.delta_extra)):
             problems.append("the attempts cost more than was spent")
     return epsilon, problems
+
+
+def _shared_cost(receipt: dict[str, Any]) -> Cost:
+    count, clustering = receipt["count"], receipt.get("clustering")
+    earlier = Clustering(clustering["sigma"], clustering["rounds"]).cost if clustering else Cost()
+    if not count:
+        return earlier
+    return earlier.maximum(Cost(count.get("earlier_rho", 0))) + Counter(count["sigma"]).cost
 
 
 def _epsilon(cost: Cost, receipt: dict[str, Any]) -> float:
@@ -97,4 +106,7 @@ def _check_records(receipt: dict[str, Any], path: Path) -> list[str]:
     found = (hashlib.sha256(content).hexdigest(), content.count(b"\n"))
     if found != (receipt["synthetic_sha256"], receipt["records"]):
         return [f"{SYNTHETIC} is not the file that the receipt describes"]
+    sheet = path.with_name(SPREADSHEET)
+    if sheet.exists() and sheet.read_bytes() != as_spreadsheet(content.splitlines()):
+        return [f"{SPREADSHEET} does not hold the records of {SYNTHETIC}"]
     return []

@@ -4,6 +4,7 @@ Several records advance in lock-step, so that an engine stays full. Which start,
 from the plan and from released tokens, and never from a clock or from a cohort's true size.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +12,14 @@ from typing import Any
 from .accounting.ledger import BudgetExhausted
 from .aggregators.base import Aggregate, Ballot
 from .noise import Noise
+from .novelty import Novelty
+from .pacing import Pace
 from .samplers import shared_gumbel
 from .settings import Settings
 from .teachers.backends.base import Backend, Floats, Query
 from .teachers.prompts import Vocabulary
 
+_STEPS_TO_FILL = 8
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
 
 
@@ -28,9 +32,16 @@ class Tally:
     attempts: int = 0
     yields: int = 0
     tokens: int = 0
+    further_looks: int = 0
     heard: int = 0
     not_public: int = 0  # answers that differ from the public vote
     ran_out: bool = False
+    lost_block: bool = False
+
+    @property
+    def used(self) -> int:
+        """Of the tokens that the plan expects."""
+        return self.tokens + self.further_looks
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +56,13 @@ class Cohort:
     aggregate: Aggregate
     tally: Tally
 
+    @property
+    def tokens_left(self) -> float:
+        return self.planned_tokens - self.tally.used
+
 
 @dataclass(eq=False)
-class _Draft:
+class Draft:
     cohort: Cohort
     tokens: list[int] = field(default_factory=list)
     failures: int = 0
@@ -55,7 +70,7 @@ class _Draft:
     is_over: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Writer:
     settings: Settings
     backend: Backend
@@ -64,51 +79,71 @@ class Writer:
     seed: int
     on_step: Callable[[], None]
 
-    def records(self, cohorts: Iterator[Cohort]) -> Iterator[tuple[str, str | None]]:
-        """Texts with their labels. A record that the budget cannot finish is lost."""
+    def __post_init__(self) -> None:
+        self._paces: dict[str | None, Pace] = defaultdict(lambda: Pace(self.settings.max_tokens))
+        self._novelty = Novelty(self.settings.novelty)
+
+    def records(self, cohorts: Iterator[Cohort]) -> Iterator[tuple[str, str | None, int]]:
+        """Texts with their labels and cohorts. A record that the budget cannot finish is lost."""
         at_work: list[Cohort] = []
-        drafts: list[_Draft] = []
+        drafts: list[Draft] = []
         while self._fill(drafts, at_work, cohorts):
             self._step(drafts)
             yield from self._finished(drafts)
             self.on_step()
 
-    def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, str | None]]:
+    def _finished(self, drafts: list[Draft]) -> Iterator[tuple[str, str | None, int]]:
         for draft in drafts:
             if draft.is_over and (text := self.vocabulary.text(draft.tokens)):
                 draft.cohort.tally.records += 1
-                yield text, draft.cohort.label
+                self._paces[draft.cohort.label].note(len(draft.tokens))
+                yield text, draft.cohort.label, draft.cohort.number
         drafts[:] = [d for d in drafts if not (d.is_over or d.cohort.tally.ran_out)]
 
-    def _step(self, drafts: list[_Draft]) -> None:
+    def _step(self, drafts: list[Draft]) -> None:
         """One attempt at the next token of each draft."""
-        # The public prompt has a call of its own, so that no teacher can alter its rounding.
-        fresh = [draft for draft in drafts if not draft.failures]
-        prompts = [(draft.cohort.public, draft.tokens) for draft in fresh]
-        rows = self.backend.log_probabilities(prompts, 1 / self.settings.temperature)
-        for draft, row in zip(fresh, rows, strict=True):
-            draft.log_public = row[0]
-
+        self._ask_public([draft for draft in drafts if not draft.failures])
         queries, priors = zip(*(self._query(drafts, draft) for draft in drafts), strict=True)
         for draft, votes, prior in zip(drafts, self.backend.votes(queries), priors, strict=True):
             tally = draft.cohort.tally
+            ballot = Ballot.of(
+                votes, self.vocabulary.size, prior, self._spare(draft.cohort, drafts)
+            )
             try:
-                answer = draft.cohort.aggregate(Ballot.of(votes, self.vocabulary.size, prior))
+                answer = draft.cohort.aggregate(ballot)
             except BudgetExhausted:
                 tally.ran_out = True
                 continue
-            tally.attempts += 1
+            tally.attempts += answer.attempts
+            tally.further_looks += answer.attempts - 1
             tally.yields += answer.token is not None
             tally.heard += answer.heard
             self._extend(draft, answer.token, public_vote=int(prior.argmax()))
 
-    def _query(self, drafts: list[_Draft], draft: _Draft) -> tuple[Query, Any]:
+    def _ask_public(self, drafts: list[Draft]) -> None:
+        """The public prompt has a call of its own, so that no teacher can alter its rounding."""
+        prompts = [(draft.cohort.public, draft.tokens) for draft in drafts]
+        rows = self.backend.log_probabilities(prompts, 1 / self.settings.temperature)
+        for draft, row in zip(drafts, rows, strict=True):
+            draft.log_public = row[0]
+
+    def _spare(self, cohort: Cohort, drafts: list[Draft]) -> int:
+        spare = self._paces[cohort.label].spare(cohort.tokens_left, *self._outlook(cohort, drafts))
+        return int(min(spare, self.settings.looks - 1))
+
+    def _outlook(self, cohort: Cohort, drafts: list[Draft]) -> tuple[list[int], int]:
+        """The lengths of a cohort's records under way, and how many it has yet to start."""
+        own = [draft for draft in drafts if draft.cohort is cohort]
+        waiting = cohort.quota - cohort.tally.records - len(own)
+        return [len(draft.tokens) for draft in own if not draft.is_over], waiting
+
+    def _query(self, drafts: list[Draft], draft: Draft) -> tuple[Query, Any]:
         """What the teachers are asked, and the public prompt's scores under the same randomness."""
         settings, cohort = self.settings, draft.cohort
         ahead = sum(other.cohort is cohort for other in drafts[: drafts.index(draft)])
         attempt = cohort.tally.attempts + ahead
         gumbel = shared_gumbel(self.seed, cohort.number, attempt, self.vocabulary.size)
-        mask = self.vocabulary.mask(draft.tokens)
+        mask = self._mask(draft)
         # A teacher votes on public + guidance · (teacher − public), in log-probabilities.
         scale = settings.guidance / settings.temperature
         bias = (1 - settings.guidance) * draft.log_public + mask
@@ -120,7 +155,11 @@ class Writer:
         query = Query(cohort.teachers, tuple(draft.tokens), scale, bias, secret, lane=draft)
         return query, draft.log_public + mask + gumbel
 
-    def _extend(self, draft: _Draft, token: int | None, public_vote: int) -> None:
+    def _mask(self, draft: Draft) -> Floats:
+        allowed = self.vocabulary.mask(draft.tokens)
+        return self._novelty.penalised(draft.cohort.label, draft.tokens, allowed)
+
+    def _extend(self, draft: Draft, token: int | None, public_vote: int) -> None:
         settings, tally = self.settings, draft.cohort.tally
         if token is None and draft.failures < settings.retries:
             draft.failures += 1
@@ -131,14 +170,17 @@ class Writer:
             return
         token = public_vote if token is None else token
         tally.not_public += token != public_vote
+        if not self.vocabulary.ends[token]:
+            self._novelty.note(draft.cohort.label, draft.tokens, token)
         draft.tokens.append(token)
         draft.failures = 0
         draft.is_over = self.vocabulary.ends[token] or len(draft.tokens) == settings.max_tokens
 
-    def _fill(self, drafts: list[_Draft], at_work: list[Cohort], waiting: Iterator[Cohort]) -> bool:
+    def _fill(self, drafts: list[Draft], at_work: list[Cohort], waiting: Iterator[Cohort]) -> bool:
         """Start records until the backend is full, and say whether any is under way."""
         capacity = self.backend.capacity
-        while len(drafts) < capacity.records:
+        # Records that start together cannot be steered away from each other, so they set off apart.
+        for _ in range(min(capacity.records - len(drafts), -(-capacity.records // _STEPS_TO_FILL))):
             able = [cohort for cohort in at_work if self._may_start(cohort, drafts)]
             ready = able[0] if able else None
             # Letting go of a finished cohort frees its caches before the next is loaded.
@@ -151,14 +193,15 @@ class Writer:
                     break
                 at_work.append(ready)
             ready.tally.started += 1
-            drafts.append(_Draft(ready))
+            drafts.append(Draft(ready))
         return bool(drafts)
 
-    def _may_start(self, cohort: Cohort, drafts: list[_Draft]) -> bool:
-        tally, under_way = cohort.tally, sum(draft.cohort is cohort for draft in drafts)
+    def _may_start(self, cohort: Cohort, drafts: list[Draft]) -> bool:
+        tally, (under_way, waiting) = cohort.tally, self._outlook(cohort, drafts)
         if tally.ran_out or tally.started >= cohort.quota * _TRIES_PER_RECORD:
             return False
         # The end of the budget takes every record under way, so near it they go one at a time.
-        left = cohort.planned_tokens - tally.tokens
-        is_safe = not under_way or left >= (under_way + 1) * self.settings.max_tokens
-        return is_safe and tally.records + under_way < cohort.quota
+        is_safe = not under_way or cohort.tokens_left >= self._paces[cohort.label].reserved(
+            [*under_way, 0]
+        )
+        return is_safe and waiting > 0

@@ -43,8 +43,8 @@ def collect(model_name: str) -> tuple[Array, Array]:
         for held_out in texts[-3:]:
             tokens = builder.tokenizer.encode(" " + held_out)[:12]
             for end in range(len(tokens)):
-                prior = public.log_probabilities(tokens[:end], scale)[0]
-                own = teachers.log_probabilities(tokens[:end], scale)
+                prior = model.backend.log_probabilities([(public, tokens[:end])], scale)[0][0]
+                own = model.backend.log_probabilities([(teachers, tokens[:end])], scale)[0]
                 guided = prior + settings.guidance * (own - prior)
                 weights = np.exp(guided - guided.max(axis=1, keepdims=True))
                 means.append((weights / weights.sum(axis=1, keepdims=True)).mean(axis=0))

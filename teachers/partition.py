@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from .records import Record, fold
+from .records import Record
+from .tables import fold
 
 Layout = Literal["solo", "pooled"]
 
@@ -22,7 +23,7 @@ SENSITIVITY: dict[Layout, int] = {"solo": 1, "pooled": 2}
 _HASH_BYTES = 16
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, slots=True)
 class Unit:
     """What the promise protects: a record, or one user's records."""
 

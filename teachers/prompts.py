@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .backends.base import Backend, Tokens, common_start
+from .backends.base import ModelFacts, Tokens, common_start
 from .errors import InputError
 from .template import Template, one_line
 
@@ -18,7 +18,7 @@ _FEWEST_RECORD_TOKENS = 8
 class Vocabulary:
     """Which tokens end a record, and which may never be written. It is all public."""
 
-    def __init__(self, tokenizer: Any, backend: Backend) -> None:
+    def __init__(self, tokenizer: Any, backend: ModelFacts) -> None:
         self._tokenizer = tokenizer
         self.size = backend.vocabulary_size
         known = min(self.size, len(tokenizer))
@@ -42,7 +42,7 @@ class Vocabulary:
         return decoded.replace("\r", "\n").partition("\n")[0].strip()
 
 
-def is_chat_model(tokenizer: Any, backend: Backend) -> bool:
+def is_chat_model(tokenizer: Any, backend: ModelFacts) -> bool:
     """Some base models ship a chat template too, but their end token does not close its turns."""
     if not tokenizer.chat_template:
         return False
@@ -69,7 +69,7 @@ class PromptBuilder:
         cls,
         template: Template,
         tokenizer: Any,
-        backend: Backend,
+        backend: ModelFacts,
         *,
         chat: bool,
         max_tokens: int,
@@ -128,9 +128,28 @@ class PromptBuilder:
     def prompt(self, texts: Sequence[str]) -> list[int]:
         if not texts:
             return self.public
-        joined = self.space + self.separator.join(map(one_line, texts))
-        body = self._plain_tokens(joined[: self.record_tokens * _MOST_CHARACTERS_PER_TOKEN])
+        body = self._plain_tokens(self._joined(texts)[: self._most_characters])
         return [*self.head, *body[: self.record_tokens], *self.tail]
+
+    def prompt_of_whole(self, texts: Sequence[str]) -> list[int]:
+        """From as many of `texts` as fit without a cut, and one at least."""
+        count = next((n for n in range(len(texts), 1, -1) if self.fits(texts[:n])), 1)
+        return self.prompt(texts[:count])
+
+    def fits(self, texts: Sequence[str]) -> bool:
+        """Whether a teacher reads all of `texts`."""
+        joined = self._joined(texts)
+        if len(joined.encode()) < self.record_tokens:  # a token holds a byte at least
+            return True
+        is_short = len(joined) <= self._most_characters
+        return is_short and len(self._plain_tokens(joined)) <= self.record_tokens
+
+    def _joined(self, texts: Sequence[str]) -> str:
+        return self.space + self.separator.join(map(one_line, texts))
+
+    @property
+    def _most_characters(self) -> int:
+        return self.record_tokens * _MOST_CHARACTERS_PER_TOKEN
 
 
 def _as_chat(prompt: str, tokenizer: Any) -> str:

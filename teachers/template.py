@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from .errors import InputError
-from .formats import read_text
+from .tables import read_text
 
 _RECORD = "{record}"
 _PUBLIC_MARK = "\n--- public ---\n"

@@ -1,6 +1,6 @@
 import pytest
 from hypothesis import settings
-from models import REAL_MODEL, tiny_model
+from models import REAL_MODEL, clinic_messages, tiny_model
 from transformers import AutoTokenizer
 
 from hotpate.cli import main
@@ -16,10 +16,11 @@ def tokenizer():
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory, tokenizer):
-    """A two-layer Llama with random weights and a real tokenizer, where quality is moot."""
+    """A two-layer Llama with random weights and a small vocabulary, where quality is moot."""
     folder = tmp_path_factory.mktemp("model")
-    tiny_model("llama", vocab_size=len(tokenizer)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    small = tokenizer.train_new_from_iterator(clinic_messages("sleep"), vocab_size=400)
+    tiny_model("llama", vocab_size=len(small)).save_pretrained(folder)
+    small.save_pretrained(folder)
     return str(folder)
 
 

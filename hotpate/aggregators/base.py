@@ -24,10 +24,17 @@ class Ballot:
     counts: NDArray[np.int64]  # private; one for every token of the vocabulary
     public_scores: NDArray[np.float64] | None = None  # log p_public + g; the top is the public vote
     votes: Votes | None = None  # private; by teacher, in the same order at every attempt
+    spare: int = 0  # public; further attempts that may go to these same votes
 
     @classmethod
-    def of(cls, votes: Votes, size: int, public_scores: NDArray[np.float64] | None = None) -> Self:
-        return cls(histogram(votes, size), public_scores, votes)
+    def of(
+        cls,
+        votes: Votes,
+        size: int,
+        public_scores: NDArray[np.float64] | None = None,
+        spare: int = 0,
+    ) -> Self:
+        return cls(histogram(votes, size), public_scores, votes, spare)
 
 
 def histogram(votes: Votes, size: int) -> NDArray[np.int64]:
@@ -39,9 +46,17 @@ class Answer(NamedTuple):
 
     token: int | None
     heard: bool
+    attempts: int = 1
 
 
 FAILED = Answer(None, heard=False)
+
+
+def public_vote(ballot: Ballot) -> Answer:
+    """Reads no votes, and so costs nothing."""
+    assert ballot.public_scores is not None
+    return Answer(int(ballot.public_scores.argmax()), heard=False)
+
 
 # Charges first, and raises BudgetExhausted if it cannot.
 Aggregate = Callable[[Ballot], Answer]
@@ -115,6 +130,10 @@ class Mechanism(ABC):
     @abstractmethod
     def summary(self) -> str:
         """The parameters in a few words, for the plan."""
+
+    @abstractmethod
+    def rest(self, spent: Cost, attempts: int) -> Self:
+        """What is left to a resumed cohort that was charged `spent` and made `attempts` or more."""
 
     @abstractmethod
     def open(self, account: Account, noise: Noise) -> Aggregate:

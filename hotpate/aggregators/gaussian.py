@@ -9,8 +9,10 @@ public values, so it is post-processing.
 import itertools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import ClassVar, Self
 
@@ -27,6 +29,9 @@ Scores = NDArray[np.float64]
 
 STRAY_PROBABILITY = 1e-3  # β: that an attempt lets through a token that nobody voted for
 HEARD_EVIDENCE = 20
+HEARD_EVIDENCE_LATER = 2000  # so that all further looks add under 1% to the chance of a false sign
+MOST_LOOKS = 16
+CLEAR = 0.95  # the probability of being the winner at which `guided` looks no further
 WEIGHTED_GAMMA = 2
 DEFAULT_K = 10
 
@@ -97,16 +102,30 @@ class Gaussian(Mechanism):
             return f"σ = {self.sigma:.3g}"
         return f"σ = {self.sigma:.3g}, {self.steps_per_cohort:,} steps a cohort"
 
+    def rest(self, spent: Cost, attempts: int) -> Self:
+        if self.steps_per_cohort is None:
+            return self
+        paid = round(spent.rho / self.step_cost.rho) if math.isfinite(spent.rho) else attempts
+        return replace(self, steps_per_cohort=max(0, self.steps_per_cohort - paid))
+
     def open(self, account: Account, noise: Noise) -> Aggregate:
         attempts, step_cost = itertools.count(1), self.step_cost
 
-        def aggregate(ballot: Ballot) -> Answer:
+        def look(ballot: Ballot) -> Scores:
             if next(attempts) > self.attempt_limit:
                 raise BudgetExhausted("the cohort's steps are spent")
             account.charge(step_cost)
-            return self.read(self.add_noise(ballot.counts, noise), ballot.public_scores, noise)
+            return self.add_noise(ballot.counts, noise)
 
-        return aggregate
+        return lambda ballot: self._answer(
+            partial(look, ballot), ballot.public_scores, ballot.spare, noise
+        )
+
+    def _answer(
+        self, look: Callable[[], Scores], public_scores: Scores | None, spare: int, noise: Noise
+    ) -> Answer:
+        """Each call of `look` is one charged attempt, and the only way to the counts."""
+        return self.read(look(), public_scores, noise)
 
     def add_noise(self, counts: NDArray[np.int64], noise: Noise) -> Scores:
         return noise.add_gaussian(counts, self.sigma)
@@ -178,6 +197,11 @@ class Guided(Gaussian):
     `evidence` is the likelihood ratio of "some token got a typical winning count" to "nobody
     voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time. Below 1 the
     public vote stands, so it fails only where there is no public prompt.
+
+    While the winner is unclear and the caller has attempts to spare, it looks at the same votes
+    again. Each look is a whole attempt, with its own charge and fresh noise, and the mean of k has
+    noise σ/√k. Whether to look again follows from looks already paid for, and the ledger is a
+    filter, so the cost is that of the attempts made.
     """
 
     suits = "most data, and the least of it"
@@ -195,18 +219,46 @@ class Guided(Gaussian):
             return 0.5
         return self._winning_count / 2 + self.sigma**2 * math.log(classes) / self._winning_count
 
-    def read(self, noisy: Scores, public_scores: Scores | None, noise: Noise) -> Answer:
+    def _answer(
+        self, look: Callable[[], Scores], public_scores: Scores | None, spare: int, noise: Noise
+    ) -> Answer:
+        total, looks, sharper = look(), 1, self
+        with suppress(BudgetExhausted):
+            while looks <= spare and sharper._is_unclear(total / looks, public_scores):
+                total = total + look()
+                looks += 1
+                sharper = replace(self, sigma=self.sigma / math.sqrt(looks))
+        needed = HEARD_EVIDENCE if looks == 1 else HEARD_EVIDENCE_LATER
+        return sharper.read(total / looks, public_scores, noise, needed)._replace(attempts=looks)
+
+    def _scores(self, noisy: Scores, public_scores: Scores | None) -> tuple[Scores, float]:
+        """For each token the log odds that it won, against nobody voting; and the log evidence."""
         prior = np.zeros_like(noisy) if public_scores is None else public_scores
         if self.sigma == 0:
-            scores = np.where(noisy == noisy.max(), prior, -np.inf)
-            log_evidence = math.inf if noisy.any() else -math.inf
-        else:
-            count = self._winning_count
-            scores = prior - _log_sum_exp(prior) + count * (noisy - count / 2) / self.sigma**2
-            log_evidence = _log_sum_exp(scores)
+            return np.where(
+                noisy == noisy.max(), prior, -np.inf
+            ), math.inf if noisy.any() else -math.inf
+        count = self._winning_count
+        scores = prior - _log_sum_exp(prior) + count * (noisy - count / 2) / self.sigma**2
+        return scores, _log_sum_exp(scores)
+
+    def _is_unclear(self, noisy: Scores, public_scores: Scores | None) -> bool:
+        if self.sigma == 0:
+            return False
+        scores, log_evidence = self._scores(noisy, public_scores)
+        return bool(scores.max() - np.logaddexp(log_evidence, 0) < math.log(CLEAR))
+
+    def read(
+        self,
+        noisy: Scores,
+        public_scores: Scores | None,
+        noise: Noise,
+        needed: float = HEARD_EVIDENCE,
+    ) -> Answer:
+        scores, log_evidence = self._scores(noisy, public_scores)
         if log_evidence > 0:
-            return Answer(int(scores.argmax()), log_evidence >= math.log(HEARD_EVIDENCE))
-        return FAILED if public_scores is None else Answer(int(prior.argmax()), heard=False)
+            return Answer(int(scores.argmax()), log_evidence >= math.log(needed))
+        return FAILED if public_scores is None else Answer(int(public_scores.argmax()), heard=False)
 
 
 def _log_sum_exp(values: Scores) -> float:

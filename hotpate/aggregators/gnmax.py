@@ -7,7 +7,7 @@ smaller, data-dependent ε is itself private and is never used.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -81,7 +81,7 @@ class GNMax(Mechanism):
 
     def _how_many(self, cost: Cost) -> float:
         paid = math.inf if self.rho is None else affordable(cost, self.rho)
-        return min(paid, self.max_attempts or math.inf)
+        return min(paid, math.inf if self.max_attempts is None else self.max_attempts)
 
     @property
     def noise_scale(self) -> float:
@@ -92,6 +92,11 @@ class GNMax(Mechanism):
 
     def summary(self) -> str:
         return f"σ₁ = {self.test_sigma:.3g}, σ₂ = {self.sigma:.3g}, T = {self.threshold:,.0f}"
+
+    def rest(self, spent: Cost, attempts: int) -> Self:
+        rho = None if self.rho is None else max(0.0, self.rho - spent.rho)
+        left = None if self.max_attempts is None else max(0, self.max_attempts - attempts)
+        return replace(self, rho=rho, max_attempts=left)
 
     def open(self, account: Account, noise: Noise) -> Aggregate:
         test, answer, limit = self._test_cost, self._answer_cost, self.attempt_limit

@@ -6,7 +6,7 @@ accounting/target_charging.py has the price of a block. Each class argues that i
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -44,7 +44,7 @@ class Block(Mechanism):
     def q(self) -> float: ...
 
     @abstractmethod
-    def _attempts(self, noise: Noise) -> Attempt: ...
+    def attempts(self, noise: Noise) -> Attempt: ...
 
     @property
     def cost(self) -> Cost:
@@ -61,8 +61,13 @@ class Block(Mechanism):
     def noise_scale(self) -> float:
         return self.sensitivity / self.epsilon0
 
+    def rest(self, spent: Cost, attempts: int) -> Self:
+        """A block's hits lived in the process that ended, so it is closed. Nor can the cohort pay
+        for another, since one block takes the run's whole δ_extra."""
+        return self if spent == Cost() else replace(self, hits=0)
+
     def open(self, account: Account, noise: Noise) -> Aggregate:
-        attempt, made, halted = self._attempts(noise), 0, False
+        attempt, made, halted = self.attempts(noise), 0, False
 
         def aggregate(ballot: Ballot) -> Answer:
             nonlocal made, halted
@@ -146,7 +151,7 @@ class Between(Block):
         distance = -((second - first) // self.sensitivity)
         return int(noise.add_discrete_laplace(np.array([distance]), 1 / self.epsilon0)[0])
 
-    def _attempts(self, noise: Noise) -> Attempt:
+    def attempts(self, noise: Noise) -> Attempt:
         hits = 0
 
         def attempt(ballot: Ballot) -> tuple[Answer, bool]:
@@ -215,7 +220,7 @@ class Sparse(Block):
             f"yields from {self.threshold:,.0f} votes"
         )
 
-    def _attempts(self, noise: Noise) -> Attempt:
+    def attempts(self, noise: Noise) -> Attempt:
         return self._by_teacher(noise) if self.individual_charging else self._by_cohort(noise)
 
     def _by_cohort(self, noise: Noise) -> Attempt:

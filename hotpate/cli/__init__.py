@@ -11,7 +11,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from ..errors import USER_ERRORS, SettingsError
-from . import audit, demo, generate, ledger, plan, serve, verify
+from . import audit, curves, demo, evaluate, expand, generate, inspect, ledger, plan, serve, verify
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,24 +27,42 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("hotpate"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, plan, generate, ledger, verify, audit, serve):
+    for module in (
+        demo,
+        plan,
+        inspect,
+        generate,
+        ledger,
+        verify,
+        evaluate,
+        expand,
+        curves,
+        audit,
+        serve,
+    ):
         module.register(commands)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
             arguments = build_parser().parse_args(argv)
+            if getattr(arguments, "quiet", False) or not sys.stderr.isatty():
+                os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
             return int(arguments.run(arguments))
     except USER_ERRORS as error:
         _tell(f"error: {error}")
+    except BrokenPipeError:  # the reader of standard output has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         _tell(f"error: {error.filename or 'cannot go on'}: {error.strerror}")
     except KeyboardInterrupt:
-        _tell("interrupted; finished records and their receipt are kept")
+        _tell("interrupted; a run keeps its finished records, and --resume goes on with it")
         return 130
     return 2
 

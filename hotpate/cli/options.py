@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..settings import FLAG, URLS, Settings, flag
-from ..teachers.formats import read_text
+from ..teachers.tables import read_text
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[Any]
@@ -27,16 +27,23 @@ def add_command(
     return parser
 
 
-def add_settings(parser: argparse.ArgumentParser, groups: Collection[str]) -> None:
-    sections = {group: parser.add_argument_group(group) for group in groups}
+def add_settings(
+    parser: argparse.ArgumentParser,
+    groups: Collection[str],
+    also: Collection[str] = (),
+    show_defaults: bool = True,
+) -> None:
+    """Flags for the settings in `groups`, and for those named in `also`."""
+    sections: dict[str, Any] = {group: parser.add_argument_group(group) for group in groups}
     for option in fields(Settings):
-        if (section := sections.get(option.metadata["group"])) is None:
+        section = sections.get(option.metadata["group"], parser if option.name in also else None)
+        if section is None:
             continue
         kind, help = option.metadata["kind"], option.metadata["help"]
         if kind is FLAG:
-            section.add_argument(flag(option.name), action="store_true", help=help)
+            section.add_argument(flag(option.name), action="store_true", default=None, help=help)
             continue
-        if option.default not in (None, MISSING):
+        if show_defaults and option.default not in (None, MISSING):
             help += f" (default: {option.default})"
         parsers: dict[type[Any], Callable[[str], Any]] = {tuple: str, dict: json.loads}
         section.add_argument(

@@ -39,10 +39,13 @@ class Capacity(NamedTuple):
     cohorts: int = 64
 
 
-class Backend(Protocol):
+class ModelFacts(Protocol):
     vocabulary_size: int
     context_length: int
     end_tokens: frozenset[int]
+
+
+class Backend(ModelFacts, Protocol):
     dtype: str | None  # None where the backend cannot know it
     # Known to round too finely, or too regularly, for teachers to affect each other.
     is_steady: bool

@@ -43,7 +43,7 @@ class GeneralPath:
         return torch.stack([torch.cat([chunk.logits(p) for chunk in chunks]) for p in prefixes])
 
     def logits(self, states: Tensor) -> Iterator[Tensor]:
-        return iter(states.split(_VOCABULARY_TILE, dim=1))
+        yield from states.split(_VOCABULARY_TILE, dim=1)
 
 
 class SharedStart:

@@ -8,56 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
-from ..errors import InputError
 from . import own_cache, shared_attention
 from .base import Capacity, Floats, Query, Tokens, Votes
+from .loading import ConfigFacts
 from .torch_ensemble import ModelPath, TorchEnsemble
 from .torch_votes import drawn_tokens, top_tokens
 
 _CPU_MEMORY_LIMIT = 4 * 2**30
-_UNSTATED_CONTEXT = 2048
 _MOST_RECORDS = 8  # each attends over the columns of all, so more would waste time
 _WHOLE_ROWS = 128  # of logits at once, where a vote or a distribution needs them
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"torch finds no device {name}; use --device cpu or a CUDA build of torch")
-    return device
+def _path_for(model: PreTrainedModel) -> ModelPath:
+    if shared_attention.supports(model):
+        return shared_attention.FastPath(model)
+    return own_cache.GeneralPath(model)
 
 
-def load_model(name: str, device: torch.device, dtype: str, trust_remote_code: bool) -> Any:
-    """By hub name or folder."""
-    try:
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, dtype), trust_remote_code=trust_remote_code
-        )
-        return model.to(device)
-    except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        remedy = (
-            "pass --trust-remote-code if you trust its authors"
-            if "trust_remote_code" in str(error)
-            else "give --model the hub name or folder of a causal language model"
-        )
-        raise InputError(f"cannot load the model {name} ({cause}); {remedy}") from error
-
-
-def _context_length(config: Any) -> int:
-    # Past its original length, "longrope" rescales a whole batch for its longest row, which
-    # would let one teacher change the votes of others.
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        return int(rope["original_max_position_embeddings"])
-    return int(getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT)
-
-
-class TransformersBackend:
+class TransformersBackend(ConfigFacts):
     """Takes over `model`. `memory_limit` bounds the bytes of a cohort's caches."""
 
     @torch.inference_mode()
@@ -67,16 +37,8 @@ class TransformersBackend:
         self._device = model.eval().device
         self.dtype: str | None = str(model.dtype).removeprefix("torch.")
         self.is_steady = model.dtype == torch.float32
-        config = model.config.get_text_config()
-        self.vocabulary_size: int = config.vocab_size
-        self.context_length = _context_length(config)
-        ends = model.generation_config.eos_token_id
-        self.end_tokens = frozenset([ends] if isinstance(ends, int) else ends or [])
-        self._path: ModelPath = (
-            shared_attention.FastPath(model)
-            if shared_attention.supports(model)
-            else own_cache.GeneralPath(model)
-        )
+        super().__init__(model.config, model.generation_config)
+        self._path = _path_for(model)
         if memory_limit is None and self._device.type == "cuda":
             memory_limit = int(0.8 * torch.cuda.mem_get_info(self._device)[0])
         self._memory_limit = memory_limit or _CPU_MEMORY_LIMIT

@@ -1,5 +1,6 @@
 import math
 import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -85,3 +86,25 @@ def test_a_newer_format_is_refused(path):
     sqlite3.connect(path).execute("PRAGMA user_version = 99")
     with pytest.raises(LedgerError, match="newer"):
         Ledger.open(path)
+
+
+def test_no_damage_makes_a_ledger_forget(tmp_path):
+    path = tmp_path / "book.db"
+    ledger = Ledger.create(Budget.of(1, 1e-6), path)
+    ledger.start_run(ledger.budget, "record").cohort_account(0).charge(Cost(0.0123))
+    expected = (ledger.budget, ledger.runs())
+    ledger.close()
+    whole = path.read_bytes()
+    # Every byte that holds something, flipped in turn, and then the file cut short.
+    flipped = [
+        whole[:at] + bytes([byte ^ 4]) + whole[at + 1 :] for at, byte in enumerate(whole) if byte
+    ]
+    refused = 0
+    for content in [*flipped, *(whole[:end] for end in range(0, len(whole), 1000))]:
+        path.write_bytes(content)
+        try:
+            with closing(Ledger.open(path)) as opened:
+                assert (opened.budget, opened.runs()) == expected
+        except LedgerError:
+            refused += 1
+    assert refused > 100

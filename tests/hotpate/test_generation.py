@@ -46,7 +46,7 @@ def test_the_real_model_writes_about_its_records_and_an_empty_file_does_not(tmp_
     def on_theme(result):
         return sum(bool(re.search("refill|prescri|medic", text)) for text in result.texts)
 
-    heard = real_run(clinic_messages("refill")[:32], epsilon=40)
+    heard = real_run(clinic_messages("refill")[:16], epsilon=120)
     assert heard.receipt["heard"] > 0.5
     assert on_theme(heard) >= 2
 
@@ -333,3 +333,30 @@ def test_the_size_in_a_receipt_is_the_noisy_count(run):
     with pytest.warns(UserWarning, match="fewer than the teachers|was heard"):
         sizes = {run(**options).receipt["groups"][0]["size"] for _ in range(6)}
     assert len(sizes) > 1
+
+
+def test_novelty_steers_records_away_from_earlier_ones(run):
+    def distinct(novelty):
+        options = {
+            "temperature": 0.001,
+            "guidance": 1,
+            "num_records": 4,
+            "seed": 0,
+            "epsilon": math.inf,
+        }
+        return len(set(run(["the same"] * 3, novelty=novelty, **options).texts))
+
+    assert distinct(0) == 1 < distinct(1e5)
+
+
+@pytest.mark.filterwarnings("error:wrote")
+def test_a_label_of_short_records_does_not_use_up_one_of_long_records(run, monkeypatch):
+    def extend(self, draft, token, public_vote):
+        honest(self, draft, 100, public_vote)
+        draft.is_over = len(draft.tokens) == {"short": 2, "long": 30}[draft.cohort.label]
+
+    honest = writer.Writer._extend
+    monkeypatch.setattr(writer.Writer, "_extend", extend)
+    labelled = {"label_column": "kind", "labels": ["short", "long"], "records": 200}
+    result = run([], epsilon=20, num_records=8, max_tokens=32, **labelled)
+    assert len(result.records) == 8

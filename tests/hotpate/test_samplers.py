@@ -9,6 +9,7 @@ from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.noise import Noise
 from hotpate.samplers import shared_gumbel
 from hotpate.settings import Settings
+from hotpate.teachers.backends.base import Query
 from hotpate.teachers.backends.transformers_backend import TransformersBackend
 from hotpate.teachers.partition import Unit, teachers_of
 
@@ -16,11 +17,11 @@ DRAWS = 4000
 
 
 def coordinated(ensemble, prefix, scale, bias, gumbel, noise):
-    return ensemble.votes(prefix, scale, bias + gumbel)
+    return Query(ensemble, prefix, scale, bias + gumbel)
 
 
 def independent(ensemble, prefix, scale, bias, gumbel, noise):
-    return ensemble.votes(prefix, scale, bias, noise.generator())
+    return Query(ensemble, prefix, scale, bias, noise.generator())
 
 
 def teachers_with(distributions):
@@ -28,14 +29,16 @@ def teachers_with(distributions):
     count, size = np.shape(distributions)
     model = tiny_model("llama", vocab_size=size)
     logits = torch.tensor(distributions).float().log()
-    model.lm_head.register_forward_hook(lambda *_: logits[:, None])
-    return TransformersBackend(model).load([[1]] * count, [], 1)
+    backend = TransformersBackend(model)
+    backend._path.logits = lambda states: logits.repeat(len(states) // count, 1).split(2, dim=1)
+    return backend, backend.load([[1]] * count, [], 1)
 
 
 def drawn(sampler, distributions, scale=1.0):
-    ensemble, noise, size = teachers_with(distributions), Noise(0), len(distributions[0])
+    (backend, ensemble), noise, size = teachers_with(distributions), Noise(0), len(distributions[0])
     gumbels = (shared_gumbel(7, 0, attempt, size) for attempt in range(DRAWS))
-    return np.array([sampler(ensemble, [], scale, np.zeros(size), g, noise) for g in gumbels])
+    queries = [sampler(ensemble, [], scale, np.zeros(size), g, noise) for g in gumbels]
+    return np.array(backend.votes(queries))
 
 
 def fit(votes, distribution):
@@ -107,13 +110,12 @@ def largest_change(model, layout, split):
     def histograms(members):
         teachers = [prompts.prompt(texts) for texts in split(members, b"k" * 32, layout, 5)]
         ensemble = model.backend.load(teachers, prompts.shared, 2)
-        return np.array(
-            [
-                histogram(ensemble.votes(prefix, 1.4, shared_gumbel(7, 0, attempt, size)), size)
-                for prefix in ([], [339], [339, 737])
-                for attempt in range(15)
-            ]
-        )
+        queries = [
+            Query(ensemble, prefix, 1.4, shared_gumbel(7, 0, attempt, size))
+            for prefix in ([], [339], [339, 737])
+            for attempt in range(15)
+        ]
+        return np.array([histogram(votes, size) for votes in model.backend.votes(queries)])
 
     whole = histograms(units)
     neighbours = (units[:at] + units[at + 1 :] for at in (0, 5, 8))

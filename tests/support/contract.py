@@ -9,7 +9,8 @@ from transformers import AutoTokenizer
 
 from hotpate.samplers import shared_gumbel
 from hotpate.teachers.backends.base import Query
-from hotpate.teachers.backends.transformers_backend import TransformersBackend, load_model
+from hotpate.teachers.backends.loading import load_model
+from hotpate.teachers.backends.transformers_backend import TransformersBackend
 
 SIZE, SCALE, MAX_TOKENS = 49152, 1.4, 6
 

@@ -2,11 +2,12 @@ import csv
 import io
 import json
 
+import openpyxl
 import pandas as pd
 import pytest
 
 from hotpate.teachers.errors import InputError
-from hotpate.teachers.records import Record, read_records
+from hotpate.teachers.records import Record, read_data
 
 ROWS = [
     {"text": 'She said "no", twice\nand left', "kind": "a", "who": "007"},
@@ -22,6 +23,10 @@ def delimited(delimiter):
     writer.writeheader()
     writer.writerows(ROWS)
     return buffer.getvalue()
+
+
+def read_records(data, **options):
+    return read_data(data, **options).records
 
 
 def read(data):
@@ -40,6 +45,10 @@ def saved(folder, name, content):
         ("a.csv", delimited(",")),
         ("a.CSV", "\n" + delimited(",").replace("text,kind", " Text ,KIND") + ",,\r\n"),
         ("a.tsv", delimited("\t")),
+        ("a.csv", delimited("\t")),
+        ("a.csv", "sep=;\r\n" + delimited(";").replace("twice\n", "twice\r\n")),
+        ("a.csv", 'Export "May", all teams\n\ntext\n,,\n' + delimited(",").replace("\r\n", "\r")),
+        ("a.csv", delimited(",") + "\ufefftext,kind,who\n"),
         ("a.json", json.dumps(ROWS, indent=1)),
         ("a.jsonl", "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)),
     ],
@@ -53,6 +62,35 @@ def test_parquet_frames_and_lists_give_the_same_records(tmp_path):
     assert read(tmp_path / "a.parquet") == read(pd.DataFrame(ROWS)) == read(ROWS) == EXPECTED
 
 
+def test_a_workbook_gives_the_same_records(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About this export"])
+    sheet = book.create_sheet("data")
+    for row in (
+        ["A title"],
+        [],
+        [None, "Text ", "kind", "who"],
+        *([None, *r.values()] for r in ROWS),
+    ):
+        sheet.append(row)
+    sheet["D5"] = 7
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == EXPECTED
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="--sheet"):
+        read(tmp_path / "a.xlsx")
+    assert len(read_records(tmp_path / "a.xlsx", sheet="data")) == 3
+
+
+@pytest.mark.parametrize("value", ["NA", "null", "02116", "a, b; c\td", "text", "1e5", "'x"])
+def test_no_record_changes_its_own_or_another_s_reading(tmp_path, value):
+    found = read_records(saved(tmp_path, "a.csv", f"text\n{value}\nHello, you\n"))
+    assert found == [Record(value), Record("Hello, you")]
+    wide = saved(tmp_path, "a.csv", f'id,text\n1,"{value}"\n2,a | text | text | b\n')
+    assert read_records(wide) == [Record(value), Record("a | text | text | b")]
+
+
 def test_bare_texts(tmp_path):
     for data in (
         ["one", " ", None, "two"],
@@ -61,6 +99,7 @@ def test_bare_texts(tmp_path):
         saved(tmp_path, "a.txt", "one\r\n\r\ntwo"),
         saved(tmp_path, "a.json", '["one", "two"]'),
         saved(tmp_path, "a.csv", "message\none\ntwo\n"),
+        saved(tmp_path, "b.csv", "A title\nText\none\ntwo\n"),
     ):
         assert read_records(data) == [Record("one"), Record("two")]
 
@@ -83,17 +122,27 @@ def test_half_a_surrogate_pair_becomes_text(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.csv", "SECRET one,SECRET two\nx,y\n", "no column 'text'"),
-        ("a.csv", "text;kind\nSECRET;a\n", "separated by commas"),
+        ("a.csv", "body;kind\nSECRET,x;a\n", "--text-column"),
+        ("a.csv", "body\nSECRET\ntext\nmore\n", "first row or line 3"),
+        ("a.csv", "body\nSECRET\ncall; text; mail\nmore\n", "first row or line 3"),
+        ("a.csv", "id,channel,body\n2,text,SECRET\n3,mail,x\n", "first row or line 2"),
+        ("a.csv", "Text\nmail;text\nSECRET;x\n", "header or a title"),
+        ("a.tsv", 'text\n"SECRET\nis 5"\n', "line 2 opens a quote"),
+        ("a.csv", "text\nSECRET".encode("utf-16"), "--encoding utf-16"),
+        ("a.csv", "text\n" + "SECRET" * 2_000_000, "line 2 holds a value of more than"),
+        ("a.txt", "SECRET" * 2_000_000, "line 1 holds a value of more than"),
+        ("a.jsonl", '{"text": "SECRET", "x": ' + "[" * 100 + "]" * 100 + "}", "than 100 deep"),
+        ("a.xlsx", "SECRET", "as a workbook"),
         ("a.csv", "text,Text\nSECRET,x\n", "more than one column"),
         ("a.csv", 'text\nfine\n"SECRET\nmore\n', "line 3 has an unbalanced quote"),
-        ("a.csv", "text\nfine\nSECRET, more\n", "line 3 has more fields"),
+        ("a.csv", "id,text\n1,fine\n2,SECRET, more\n", "line 3 has more fields"),
         ("a.csv", "text\nSECRET café\n".encode("cp1252"), "line 2 is not utf-8"),
         ("a.tsv", 'id\ttext\n1\t"SECRET\n2\t15"\n', "line 2 opens a quote"),
         ("a.jsonl", '"fine"\n{"text": SECRET}\n', "line 2 is not valid JSON"),
         ("a.jsonl", '{"SECRET": "x"}\n', "no column 'text'"),
         ("a.jsonl", '{"text": ["SECRET"]}\n', "line 1 holds a list"),
         ("a.json", '{"SECRET": 1}', "must hold a list"),
-        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", "[" * 100_000, "more than 100 deep"),
         ("a.parquet", "SECRET", "as Parquet"),
         ("a.docx", "SECRET", "must end in"),
     ],
@@ -118,7 +167,9 @@ def test_a_row_without_its_user_is_refused():
 
 def test_a_row_with_an_undeclared_label_cannot_stop_a_run():
     rows = [ROWS[0], {"text": ["x"], "kind": "other"}]
-    assert read_records(rows, label_column="kind", labels=["A"], user_column="who") == EXPECTED[:1]
+    assert read_records(rows, label_column="kind", labels=["A"], user_column="who") == [
+        Record(ROWS[0]["text"], "A", "007")
+    ]
 
 
 def test_numeric_users_are_neither_split_nor_merged(tmp_path):

@@ -7,7 +7,7 @@ from scipy.stats import kstest
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import BudgetExhausted, Ledger
-from hotpate.aggregators.base import Ballot, Sizing
+from hotpate.aggregators.base import FAILED, Ballot, Sizing
 from hotpate.aggregators.gaussian import Argmax, Gaussian, Guided, Weighted
 from hotpate.noise import Noise
 
@@ -40,7 +40,7 @@ def answers(mechanism, votes):
 def assert_noise_matches_the_charge(kind, layout, monkeypatch):
     """The noise that reaches `read` must be the noise that the ledger was charged for."""
     seen = []
-    monkeypatch.setattr(kind, "read", lambda self, noisy, *_: seen.append(noisy))
+    monkeypatch.setattr(kind, "read", lambda self, noisy, *_: seen.append(noisy) or FAILED)
     aggregate, ledger = opened(default(kind, layout=layout))
     for ballot in ballots({3: 100, 4: 28}, 1000):
         aggregate(ballot)
@@ -100,7 +100,7 @@ def test_exactly_the_planned_steps_can_be_taken_failed_ones_included(kind):
 @pytest.mark.parametrize("kind", ALL)
 def test_a_clear_winner_is_released_and_heard_however_unlikely_in_public(kind):
     results = answers(default(kind), {400: 110, 7: 1})
-    assert np.mean([answer == (400, True) for answer in results]) > 0.9
+    assert np.mean([answer == (400, True, 1) for answer in results]) > 0.9
 
 
 @pytest.mark.parametrize("kind", [Argmax, Weighted])

@@ -1,0 +1,1 @@
+"""Diversity against privacy, from exact votes. Nothing computed here is differentially private."""

@@ -1,0 +1,28 @@
+import argparse
+from pathlib import Path
+
+from ..expansion import expand
+from ..output import EXPANDED
+from ..settings import MODEL
+from .options import Commands, add_command, add_settings, given_settings
+
+_ALSO = ("describe", "template", "temperature", "max_tokens", "prompt_format", "seed")
+
+
+def register(commands: Commands) -> None:
+    summary = "more records from the released ones, at no cost in privacy"
+    parser = add_command(commands, "expand", summary, run)
+    parser.usage = "hotpate expand DIR --num-records K [options]"
+    parser.epilog = (
+        "The model, description and length default to the run's; the temperature to 0.8."
+    )
+    parser.add_argument("directory", metavar="DIR", help="the --out of a run")
+    parser.add_argument("--num-records", type=int, required=True, metavar="K", help="to add")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    add_settings(parser, (MODEL,), also=_ALSO, show_defaults=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    written = expand(arguments.directory, quiet=arguments.quiet, **given_settings(arguments))
+    print(f"Added {len(written):,} to {Path(arguments.directory) / EXPANDED}; the receipt stands.")
+    return 0

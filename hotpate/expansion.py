@@ -1,0 +1,81 @@
+"""PATE's student: more records, from a model that is shown released ones and nothing else.
+
+That is post-processing, so the receipt's (ε, δ) covers the new records too.
+"""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import SettingsError
+from .folders import PathLike, check_unused
+from .free_writing import settings_like, write_freely
+from .language_model import LanguageModel, load_language_model, templates_by_label
+from .output import EXPANDED, as_line, replace_file
+from .planning import apportion
+from .progress import Progress
+from .released import Records, read_released
+from .settings import COUNT, checked
+from .teachers.backends.base import Tokens
+
+_EXAMPLES = 8
+_RECORDS_PER_PROMPT = 8
+_ROUNDS = 10  # in which repeats are written again
+_DEFAULTS = {"temperature": 0.8, "max_record_tokens": 1024}
+
+
+def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: Any) -> Records:
+    """Adds to expanded.jsonl, in the released records' shares of labels. None repeats another."""
+    released, wanted = read_released(directory), checked("num_records", COUNT, num_records)
+    if not released.records:
+        raise SettingsError(f"{directory} holds no records to learn from; run generate first")
+    check_unused(directory, ())
+    is_private, path = released.receipt["private"], Path(directory) / EXPANDED
+    described = {"describe": released.receipt["generation"]["describe"] or "Texts"}
+    # A host may see records that anybody may see.
+    remote = {"allow_remote_host": True} if is_private and given.get("url") else {}
+    settings = settings_like(released.receipt, {**_DEFAULTS, **described, **remote, **given})
+    examples = defaultdict(list)
+    for record in released.records:
+        examples[record.get("label")].append(record["text"])
+    shares = apportion(wanted, [len(texts) for texts in examples.values()])
+    missing = Counter(dict(zip(examples, shares, strict=True)))
+    seen = {record["text"].casefold() for record in (*released.records, *released.expanded)}
+    rng, progress, written = np.random.default_rng(settings.seed), Progress(quiet), []
+
+    def orders(model: LanguageModel) -> Iterator[tuple[str | None, Tokens, int]]:
+        for label, count in (+missing).items():
+            for first in range(0, count, _RECORDS_PER_PROMPT):
+                chosen = [examples[label][i] for i in rng.permutation(len(examples[label]))]
+                prompt = model.prompts[label].prompt_of_whole(chosen[:_EXAMPLES])
+                yield label, prompt, min(_RECORDS_PER_PROMPT, count - first)
+
+    def candidates(model: LanguageModel) -> Iterator[tuple[str, str | None]]:
+        # A round ends before the next is ordered, or the quickest records would fill the places.
+        for _ in range(_ROUNDS):
+            yield from write_freely(
+                replace(settings, seed=int(rng.integers(2**48))), model, orders(model)
+            )
+
+    templates = templates_by_label(settings, "student_template.txt")
+    with closing(load_language_model(settings, templates)) as model, progress.bar(wanted):
+        if path.exists():
+            replace_file(path, b"".join(path.read_bytes().rpartition(b"\n")[:2]))
+        for text, label in candidates(model):
+            if text.casefold() not in seen:
+                with path.open("ab") as file:
+                    file.write(as_line(text, label, is_private, expanded=True))
+                seen.add(text.casefold())
+                missing[label] -= 1
+                written.append({"text": text, "label": label})
+                progress.advance(1)
+    if len(written) < wanted:
+        message = f"wrote {len(written)} of {wanted}: the rest were repeats; raise --temperature"
+        warnings.warn(message, stacklevel=2)
+    return written

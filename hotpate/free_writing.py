@@ -1,0 +1,46 @@
+"""Records from prompts that hold nothing private, and so cost nothing."""
+
+import math
+import secrets
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .aggregators.base import public_vote
+from .language_model import LanguageModel
+from .noise import Noise
+from .settings import Settings
+from .teachers.backends.base import Tokens
+from .writer import Cohort, Tally, Writer
+
+_AS_IN_THE_RUN = ("describe", "hide_labels", "max_tokens")
+
+
+def settings_like(receipt: dict[str, Any], given: dict[str, Any], *also: str) -> Settings:
+    """The public settings of a run, under those that are `given`."""
+    made = receipt["generation"]
+    inherited = {name: made[name] for name in (*_AS_IN_THE_RUN, *also) if name in made}
+    if not given.get("url"):
+        inherited["model"] = made["model"]
+    labels = [group["label"] for group in receipt["groups"]]
+    if labels != [None] and not receipt.get("clustering"):
+        inherited["labels"] = labels
+    return Settings(epsilon=math.inf, **{**inherited, **given})
+
+
+def write_freely(
+    settings: Settings, model: LanguageModel, orders: Iterable[tuple[str | None, Tokens, int]]
+) -> Iterator[tuple[str, str | None]]:
+    """An order is a label, a prompt, and how many records to write after it."""
+
+    def cohorts() -> Iterator[Cohort]:
+        for number, (label, prompt, quota) in enumerate(orders):
+            shared = model.prompts[label].shared
+            public, nobody = (
+                model.backend.load(prompts, shared, settings.max_tokens)
+                for prompts in ([prompt], [])
+            )
+            yield Cohort(number, label, quota, 1, math.inf, public, nobody, public_vote, Tally())
+
+    seed = secrets.randbits(48) if settings.seed is None else settings.seed
+    writer = Writer(settings, model.backend, model.vocabulary, Noise(), seed, lambda: None)
+    return ((text, label) for text, label, _ in writer.records(cohorts()))

@@ -1,0 +1,135 @@
+"""Hot PATE against its rivals at equal ε, on eight BANKING77 intents and on mixed data.
+
+    python scripts/bench_quality.py --data DIR --out DIR [--only 'guided-8-*'] [--json]
+
+Each run is a part with a folder in --out. Finished parts are kept, and unfinished ones resumed.
+The report covers the parts that are there. The scores use real data freely, and are not private.
+"""
+
+import argparse
+import json
+import warnings
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import rival
+from quality_data import INTENTS, Dataset
+
+import hotpate
+from hotpate.expansion import expand
+
+METHODS = ("guided", "rival", "argmax", "between", "gnmax")
+MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
+RECORDS, MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 64, 25, 192, 16
+RIVAL_TUNING: dict[str, Any] = {}
+
+
+def write(method: str, data: Any, out: Path, **options: Any) -> None:
+    """Leaves synthetic.jsonl in `out`, or refused.txt with the reason."""
+    try:
+        if method == "rival":
+            records = rival.generate(data, **options, **RIVAL_TUNING)
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "synthetic.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+        else:
+            chosen = {"clusters": CLUSTERS} if method == "clusters" else {"aggregator": method}
+            hotpate.generate(data, out=out, resume=True, **chosen, **options)
+    except ValueError as refusal:
+        if "cannot write one record" not in str(refusal):
+            raise
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "refused.txt").write_text(str(refusal))
+
+
+def write_expanded(source: Path, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    (source / "expanded.jsonl").unlink(missing_ok=True)
+    expand(source, EXPANDED_RECORDS)
+    both = (source / name for name in ("synthetic.jsonl", "expanded.jsonl"))
+    (out / "synthetic.jsonl").write_text("".join(path.read_text() for path in both))
+
+
+def parts(data: Dataset, out: Path, model: str) -> dict[str, Callable[[Path], None]]:
+    same = {"model": model, "describe": "Customer support messages", "max_tokens": 32}
+    found: dict[str, Callable[[Path], None]] = {}
+    for names, epsilon in product(("hidden", "shown"), (8, 4)):
+        options = {**same, "label_column": "label", "labels": INTENTS, "num_records": RECORDS}
+        options |= {"hide_labels": names == "hidden", "epsilon": epsilon}
+        for method in METHODS:
+            found[f"{method}-{epsilon}-{names}"] = partial(write, method, data.private, **options)
+        if epsilon == 8:  # with no data, the public prompt writes
+            found[f"public-{names}"] = partial(write, "guided", [], **options)
+        else:
+            found[f"expanded-4-{names}"] = partial(write_expanded, out / f"guided-4-{names}")
+    for method in MIXED:
+        options = {**same, "describe": "Messages", "epsilon": 8, "num_records": MIXED_RECORDS}
+        found[f"mixed-{method}"] = partial(write, method, data.mixed, **options)
+    return found
+
+
+def is_done(folder: Path) -> bool:
+    if (receipt := folder / "receipt.json").exists():
+        return bool(json.loads(receipt.read_text())["complete"])
+    is_unfinished = Path(f"{folder}.private").exists()
+    return not is_unfinished and any(folder.glob("*.*"))
+
+
+def score(data: Dataset, folder: Path) -> dict[str, Any]:
+    if (refusal := folder / "refused.txt").exists():
+        return {"refused": refusal.read_text()}
+    records = [json.loads(line) for line in (folder / "synthetic.jsonl").read_text().splitlines()]
+    if not records:
+        return {"refused": "the budget ran out before a record was finished"}
+    return data.minority(records) if folder.name.startswith("mixed") else data.score(records)
+
+
+def headline(scores: dict[str, dict[str, Any]]) -> dict[str, float | None]:
+    sources = {
+        "on_topic": ("guided-8-hidden", "on_topic"),
+        "distinct": ("guided-8-hidden", "distinct"),
+        "cold_on_topic": ("gnmax-8-hidden", "on_topic"),
+        "rival_on_topic": ("rival-8-hidden", "on_topic"),
+        "accuracy_gap": ("guided-4-hidden", "accuracy_gap"),
+        "rival_accuracy_gap": ("rival-4-hidden", "accuracy_gap"),
+        "minority_share": ("mixed-clusters", "minority_share"),
+    }
+    return {name: scores.get(part, {}).get(key, [None])[0] for name, (part, key) in sources.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="has train.csv and test.csv")
+    parser.add_argument("--out", type=Path, default=Path("build/quality"))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--only", nargs="*", default=["*"], help="patterns of the parts to run")
+    parser.add_argument("--no-report", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    data = Dataset(arguments.data)
+    everything = parts(data, arguments.out, arguments.model)
+    for pattern, (name, run) in product(arguments.only, everything.items()):
+        if fnmatch(name, pattern) and not is_done(arguments.out / name):
+            run(arguments.out / name)
+    if arguments.no_report:
+        return
+    done = [name for name in everything if is_done(arguments.out / name)]
+    scores = {name: score(data, arguments.out / name) for name in done}
+    scores["real"] = data.score_real(RECORDS)
+    if arguments.json:
+        print(json.dumps({**headline(scores), "parts": scores}, indent=2))
+        return
+    for name, figures in scores.items():
+        cells = (
+            f"{key} " + ("{:.0%} ({:.0%} to {:.0%})".format(*x) if isinstance(x, tuple) else str(x))
+            for key, x in figures.items()
+        )
+        print(f"{name:<19}{'; '.join(cells)}")
+
+
+if __name__ == "__main__":
+    main()

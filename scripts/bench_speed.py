@@ -1,0 +1,157 @@
+"""How fast is `generate`, beside what one would write with plain transformers?
+
+    python scripts/bench_speed.py --data DIR [--json]
+
+A repeat is one whole job through `hotpate.generate`. The floor and the cached baseline take turns
+with its steps, outside its time, so that all three meet the same moods of a shared machine. The
+baselines run on a sample of the job's own prompts and are scaled, batch for batch. Each figure is
+the median over the repeats.
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from speed_baselines import Cached, Floor, recompute, timed
+from transformers import AutoModelForCausalLM
+
+import hotpate
+from hotpate.teachers.backends.transformers_backend import TransformersBackend
+from hotpate.writer import Writer
+
+_SAMPLED = 32  # teachers that the baselines run
+_STEPS_BETWEEN_TURNS = 3
+
+
+def texts_of(folder: Path, count: int) -> list[str]:
+    """From as few intents as hold that many, since a cohort is meant to be on one theme."""
+    with (folder / "train.csv").open(newline="", encoding="utf-8") as file:
+        return [row["text"] for row in csv.DictReader(file)][:count]
+
+
+def job(texts: list[str], model: str, records: int, **options: Any) -> hotpate.Result:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(no|little) data was heard")
+        return hotpate.generate(
+            texts,
+            epsilon=8,
+            describe="Customer support messages",
+            model=model,
+            records=len(texts),
+            teachers=len(texts),
+            num_records=records,
+            out=Path(folder) / "out",
+            quiet=True,
+            **options,
+        )
+
+
+class Repeat:
+    """Times one job. It only watches the product, which runs as it does by default."""
+
+    def __init__(self, plain: Any, teachers: int) -> None:
+        self._plain = plain
+        self._floor = Floor(plain, teachers)
+        self.seconds = {"prefill": 0.0, "paused": 0.0}
+        self._turns: dict[str, list[float]] = {"floor": [], "cached_step": []}
+        self._steps = self.tokens = 0
+
+    def run(self, texts: list[str], model: str, records: int) -> dict[str, float]:
+        load, step, write = TransformersBackend.load, Writer._step, Writer.records
+
+        def timed_load(backend: Any, prompts: Any, *rest: Any, **options: Any) -> Any:
+            began = time.perf_counter()
+            loaded = load(backend, prompts, *rest, **options)
+            self.seconds["prefill"] += time.perf_counter() - began
+            if len(prompts) > 1:
+                self.seconds["paused"] += timed(lambda: self._prefill_baselines(prompts))
+            return loaded
+
+        def timed_step(writer: Any, drafts: Any) -> None:
+            step(writer, drafts)
+            self.tokens, self._steps = self.tokens + len(drafts), self._steps + 1
+            if self._steps % _STEPS_BETWEEN_TURNS == 1:
+                self.seconds["paused"] += timed(self._step_baselines)
+
+        def timed_records(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            yield from write(*arguments)
+            self.seconds["job"] = time.perf_counter() - began - self.seconds["paused"]
+
+        with (
+            mock.patch.object(TransformersBackend, "load", timed_load),
+            mock.patch.multiple(Writer, _step=timed_step, records=timed_records),
+        ):
+            written = len(job(texts, model, records).records)
+        return self._figures(written)
+
+    @torch.inference_mode()
+    def _prefill_baselines(self, prompts: Any) -> None:
+        # Neighbours in length, as in each batch of the whole cohort, around its mean length.
+        ordered = sorted(prompts, key=len)
+        middle = int(np.searchsorted(list(map(len, ordered)), np.mean(list(map(len, prompts)))))
+        sample = ordered[max(0, middle - _SAMPLED // 2) :][:_SAMPLED]
+        self._scale = len(prompts) / len(sample)
+        self.seconds["recompute_step"] = self._scale * timed(lambda: recompute(self._plain, sample))
+        began = time.perf_counter()
+        self._cached = Cached(self._plain, sample)
+        self.seconds["cached_prefill"] = self._scale * (time.perf_counter() - began)
+
+    @torch.inference_mode()
+    def _step_baselines(self) -> None:
+        self._turns["floor"].append(timed(self._floor.step))
+        self._turns["cached_step"].append(self._scale * timed(lambda: self._cached.step(100)))
+        if len(self._turns["floor"]) % 12 == 0:
+            self._cached.crop()
+
+    def _figures(self, records: int) -> dict[str, float]:
+        seconds = self.seconds | {name: statistics.median(x) for name, x in self._turns.items()}
+        seconds["step"] = (seconds["job"] - seconds["prefill"]) / self.tokens
+        # The cached baseline keeps the logits at the prompts' end, so a first token is free.
+        cached = seconds["cached_prefill"] + (self.tokens - records) * seconds["cached_step"]
+        return {
+            "vs_recompute": self.tokens * seconds["recompute_step"] / seconds["job"],
+            "vs_cached": cached / seconds["job"],
+            "step_over_floor": seconds["step"] / seconds["floor"],
+            "prefill_vs_cached": seconds["cached_prefill"] / seconds["prefill"],
+            "tokens": self.tokens,
+            **{f"{name}_seconds": value for name, value in seconds.items() if name != "paused"},
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder with train.csv")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--teachers", type=int, default=256)
+    parser.add_argument("--records", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    plain: Any = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
+    plain = plain.to("cuda" if torch.cuda.is_available() else "cpu")
+    texts, repeats = texts_of(arguments.data, arguments.teachers), []
+    for _ in range(arguments.repeats):
+        repeats.append(Repeat(plain, len(texts)).run(texts, arguments.model, arguments.records))
+        print(json.dumps(repeats[-1]), file=sys.stderr)
+    medians = {name: statistics.median(each[name] for each in repeats) for name in repeats[0]}
+    if arguments.json:
+        print(json.dumps(medians, indent=2))
+        return
+    for name, median in medians.items():
+        values = [each[name] for each in repeats]
+        print(f"{name:<24}{median:>9.2f}   ({min(values):.2f} to {max(values):.2f})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""What bench_speed.py compares with. Each holds a plain transformers model in float32."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import DynamicCache
+
+_ROWS = 32  # a batch's tensors then stay small enough to be quick on a CPU
+
+Prompts = Sequence[Sequence[int]]
+
+
+def timed(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
+
+
+def _padded(prompts: Prompts, device: torch.device) -> tuple[Tensor, Tensor]:
+    width = max(map(len, prompts))
+    tokens = torch.tensor([[-1] * (width - len(p)) + list(p) for p in prompts], device=device)
+    return tokens.clamp(min=0), (tokens >= 0).long()
+
+
+def _forward(model: Any, tokens: Tensor, mask: Tensor, **options: Any) -> Tensor:
+    positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+    output = model(tokens, attention_mask=mask, position_ids=positions, logits_to_keep=1, **options)
+    logits: Tensor = output.logits[:, -1]
+    return logits
+
+
+def recompute(model: Any, prompts: Prompts) -> None:
+    """One token: every prompt goes through the model again."""
+    ordered = sorted(prompts, key=len)
+    for first in range(0, len(ordered), _ROWS):
+        _forward(model, *_padded(ordered[first : first + _ROWS], model.device), use_cache=False)
+
+
+class Cached:
+    """Batches of like length, with the cache filled once and cropped between records."""
+
+    def __init__(self, model: Any, prompts: Prompts) -> None:
+        self._model, self._fed = model, 0
+        self._batches = []
+        ordered = sorted(prompts, key=len)
+        rows = _ROWS if model.device.type == "cpu" else 16 * _ROWS
+        for first in range(0, len(ordered), rows):
+            tokens, mask = _padded(ordered[first : first + rows], model.device)
+            cache = DynamicCache(config=model.config)
+            _forward(model, tokens, mask, past_key_values=cache)
+            self._batches.append((cache, mask))
+
+    def step(self, token: int) -> None:
+        self._fed += 1
+        for cache, mask in self._batches:
+            longer = nn.functional.pad(mask, (0, self._fed), value=1)
+            tokens = mask.new_full((len(mask), 1), token)
+            logits = _forward(self._model, tokens, longer, past_key_values=cache)
+            (logits + torch.rand_like(logits[0])).argmax(dim=1)
+
+    def crop(self) -> None:
+        for cache, _ in self._batches:
+            cache.crop(-self._fed)
+        self._fed = 0
+
+
+class Floor:
+    """The model's matrix products alone, into outputs that are already there."""
+
+    def __init__(self, model: Any, rows: int) -> None:
+        self._weights = [each.weight for each in model.modules() if isinstance(each, nn.Linear)]
+        sizes = {size for weight in self._weights for size in weight.shape}
+        like = self._weights[0]
+        self._inputs = {size: like.new_empty(rows, size).normal_() for size in sizes}
+        self._outputs = {size: like.new_zeros(rows, size) for size in sizes}
+
+    def step(self) -> None:
+        for weight in self._weights:
+            torch.mm(self._inputs[weight.shape[1]], weight.T, out=self._outputs[weight.shape[0]])
