@@ -1,4 +1,4 @@
-"""Conversion between ρ and (ε, δ). dp-accounting has the last word on every figure."""
+"""Conversion between ρ and (ε, δ). dp-accounting confirms a budget before it is spent."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,30 +12,23 @@ from .cost import UNLIMITED, Cost
 _ORDERS = 1 + np.geomspace(0.0101, 1e9, 4000)
 
 
+@lru_cache
 def epsilon_of(rho: float, delta: float) -> float:
     """The ε at which ρ-zCDP is (ε, δ)-differentially private."""
     if rho == 0 or math.isinf(rho):
         return rho
-    import dp_accounting  # takes a second, which `--help` should not pay
+    import dp_accounting  # takes a second, which `--help` and `plan` should not pay
 
     accountant = dp_accounting.rdp.RdpAccountant(_ORDERS)
     accountant.compose(dp_accounting.ZCDpEvent(rho))
     return float(accountant.get_epsilon(delta))
 
 
-def _estimate_rho(epsilon: float, delta: float) -> float:
-    """The accountant's conversion, solved for ρ at each order. Not yet checked."""
-    slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
-    return max(0.0, float(np.max((epsilon - slack) / _ORDERS)))
-
-
 @lru_cache
 def largest_rho(epsilon: float, delta: float) -> float:
-    """The largest ρ that converts to at most `epsilon`, checked to lie on the safe side."""
-    rho = _estimate_rho(epsilon, delta) * (1 - 1e-9)
-    while epsilon_of(rho, delta) > epsilon:
-        rho *= 1 - 1e-6
-    return rho
+    """The accountant's conversion, solved for ρ at each order, and rounded down."""
+    slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
+    return max(0.0, float(np.max((epsilon - slack) / _ORDERS))) * (1 - 1e-9)
 
 
 def conversion_delta(delta: float, delta_extra: float) -> float:
@@ -68,6 +61,10 @@ class Budget:
     def epsilon_for(self, rho: float) -> float:
         """`rho` as an ε at this budget's δ."""
         return epsilon_of(rho, conversion_delta(self.delta, self.set_aside))
+
+    def confirm(self) -> None:
+        if not self.epsilon_for(self.cap.rho) <= self.epsilon:
+            raise ArithmeticError(f"dp-accounting does not confirm ε = {self.epsilon:g} for this ρ")
 
     def portion(self, epsilon: float, delta: float) -> "Budget":
         """A budget for one run out of this finite one.

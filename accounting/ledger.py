@@ -149,6 +149,8 @@ class Ledger:
             self._check_room(budget, unit)
 
     def start_run(self, budget: Budget, unit: str, name: str | None = None) -> "Run":
+        self.budget.confirm()
+        budget.confirm()
         with self._transaction():
             self._check_room(budget, unit)
             insert = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"

@@ -1,6 +1,9 @@
 """Teachers' predictions as NumPy or torch arrays. Errors give an index and never a value."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,8 @@ from .teachers.backends.base import NO_VOTE, Floats, Votes
 from .teachers.errors import InputError
 
 _TILE_VALUES = 2**17  # fits in the processor's cache
+_TILES_WORTH_THREADS = 32
+_MOST_THREADS = 8  # beyond which memory is the limit
 
 # Given a number of queries and a float type, returns what turns a tile of them into votes.
 Voter = Callable[[int, Any], Callable[[Floats], Votes]]
@@ -87,10 +92,30 @@ class Distributions:
             columns = slice(query, min(queries, query + width))
             choose = voter(columns.stop - query, self._dtype)
             height = max(1, width // (columns.stop - query))
-            for teacher in range(0, teachers, height):
-                rows = slice(teacher, teacher + height)
-                votes[rows, columns] = choose(self.tile(rows, columns))
+            vote_on = partial(self._vote_on, votes, choose, columns, height)
+            starts = range(0, teachers, height)
+            if len(starts) < _TILES_WORTH_THREADS:
+                vote_on(starts)
+                continue
+            size = -(-len(starts) // min(os.cpu_count() or 1, _MOST_THREADS))
+            with ThreadPoolExecutor(_MOST_THREADS) as threads:
+                list(
+                    threads.map(
+                        vote_on, (starts[i : i + size] for i in range(0, len(starts), size))
+                    )
+                )
         return votes if self._has_queries else votes[:, 0]
+
+    def _vote_on(
+        self,
+        votes: Votes,
+        choose: Callable[[Floats], Votes],
+        columns: slice,
+        height: int,
+        starts: range,
+    ) -> None:
+        for rows in (slice(start, start + height) for start in starts):
+            votes[rows, columns] = choose(self.tile(rows, columns))
 
     def tile(self, teachers: slice, queries: slice) -> Floats:
         tile = as_numpy(self._array[teachers, queries]).astype(self._dtype, copy=False)

@@ -16,7 +16,7 @@ from .planning import Group, Plan
 from .writer import Tally
 
 FORMAT_VERSION = 1
-_NOTHING_HEARD = 0.15  # with no teachers, chance accounts for 0.05 at most
+_NOTHING_HEARD = 0.15  # with no teachers, chance accounts for less than 0.06
 _LITTLE_HEARD = 0.5
 
 # For each label, the tallies of its cohorts so far.

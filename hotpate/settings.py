@@ -12,7 +12,7 @@ from .accounting.budget import Budget
 from .accounting.cost import Cost
 from .aggregators import MECHANISMS
 from .aggregators.base import LARGE_VOCABULARY, Mechanism, Sizing
-from .aggregators.gaussian import MOST_LOOKS
+from .aggregators.guided import MOST_LOOKS
 from .errors import SettingsError
 from .teachers.partition import Layout
 from .teachers.tables import fold

@@ -24,15 +24,15 @@ from hotpate.expansion import expand
 
 METHODS = ("guided", "rival", "argmax", "between", "gnmax")
 MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
-RECORDS, MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 64, 25, 192, 16
-RIVAL_TUNING: dict[str, Any] = {}
+RECORDS = {"hidden": 48, "shown": 24}
+MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 20, 96, 16
 
 
 def write(method: str, data: Any, out: Path, **options: Any) -> None:
     """Leaves synthetic.jsonl in `out`, or refused.txt with the reason."""
     try:
         if method == "rival":
-            records = rival.generate(data, **options, **RIVAL_TUNING)
+            records = rival.generate(data, **options)
             out.mkdir(parents=True, exist_ok=True)
             (out / "synthetic.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
         else:
@@ -54,10 +54,19 @@ def write_expanded(source: Path, out: Path) -> None:
 
 
 def parts(data: Dataset, out: Path, model: str) -> dict[str, Callable[[Path], None]]:
-    same = {"model": model, "describe": "Customer support messages", "max_tokens": 32}
+    same: dict[str, Any] = {
+        "model": model,
+        "describe": "Customer support messages",
+        "max_tokens": 32,
+    }
     found: dict[str, Callable[[Path], None]] = {}
     for names, epsilon in product(("hidden", "shown"), (8, 4)):
-        options = {**same, "label_column": "label", "labels": INTENTS, "num_records": RECORDS}
+        options = {
+            **same,
+            "label_column": "label",
+            "labels": INTENTS,
+            "num_records": RECORDS[names],
+        }
         options |= {"hide_labels": names == "hidden", "epsilon": epsilon}
         for method in METHODS:
             found[f"{method}-{epsilon}-{names}"] = partial(write, method, data.private, **options)
@@ -119,7 +128,7 @@ def main() -> None:
         return
     done = [name for name in everything if is_done(arguments.out / name)]
     scores = {name: score(data, arguments.out / name) for name in done}
-    scores["real"] = data.score_real(RECORDS)
+    scores["real"] = data.score_real(RECORDS["hidden"])
     if arguments.json:
         print(json.dumps({**headline(scores), "parts": scores}, indent=2))
         return

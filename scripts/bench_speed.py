@@ -29,7 +29,7 @@ import hotpate
 from hotpate.teachers.backends.transformers_backend import TransformersBackend
 from hotpate.writer import Writer
 
-_SAMPLED = 32  # teachers that the baselines run
+_SAMPLED = 10**6 if torch.cuda.is_available() else 32  # teachers that the baselines run
 _STEPS_BETWEEN_TURNS = 3
 
 
@@ -103,9 +103,8 @@ class Repeat:
         sample = ordered[max(0, middle - _SAMPLED // 2) :][:_SAMPLED]
         self._scale = len(prompts) / len(sample)
         self.seconds["recompute_step"] = self._scale * timed(lambda: recompute(self._plain, sample))
-        began = time.perf_counter()
-        self._cached = Cached(self._plain, sample)
-        self.seconds["cached_prefill"] = self._scale * (time.perf_counter() - began)
+        self._cached = Cached(self._plain)
+        self.seconds["cached_prefill"] = self._scale * timed(lambda: self._cached.fill(sample))
 
     @torch.inference_mode()
     def _step_baselines(self) -> None:

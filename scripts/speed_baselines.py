@@ -44,15 +44,17 @@ def recompute(model: Any, prompts: Prompts) -> None:
 class Cached:
     """Batches of like length, with the cache filled once and cropped between records."""
 
-    def __init__(self, model: Any, prompts: Prompts) -> None:
+    def __init__(self, model: Any) -> None:
         self._model, self._fed = model, 0
-        self._batches = []
-        ordered = sorted(prompts, key=len)
+        self._batches: list[tuple[DynamicCache, Tensor]] = []
+
+    def fill(self, prompts: Prompts) -> None:
+        model, ordered = self._model, sorted(prompts, key=len)
         rows = _ROWS if model.device.type == "cpu" else 16 * _ROWS
         for first in range(0, len(ordered), rows):
             tokens, mask = _padded(ordered[first : first + rows], model.device)
             cache = DynamicCache(config=model.config)
-            _forward(model, tokens, mask, past_key_values=cache)
+            _forward(model, tokens, mask, cache=cache)
             self._batches.append((cache, mask))
 
     def step(self, token: int) -> None:
@@ -60,7 +62,7 @@ class Cached:
         for cache, mask in self._batches:
             longer = nn.functional.pad(mask, (0, self._fed), value=1)
             tokens = mask.new_full((len(mask), 1), token)
-            logits = _forward(self._model, tokens, longer, past_key_values=cache)
+            logits = _forward(self._model, tokens, longer, cache=cache)
             (logits + torch.rand_like(logits[0])).argmax(dim=1)
 
     def crop(self) -> None:

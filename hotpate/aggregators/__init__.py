@@ -1,8 +1,9 @@
 """The mechanisms that turn a private histogram of votes into a token."""
 
 from .base import Mechanism
-from .gaussian import Argmax, Guided, Threshold, Weighted
+from .gaussian import Argmax, Threshold, Weighted
 from .gnmax import GNMax
+from .guided import Guided
 from .targeted import Between, Sparse
 
 MECHANISMS: dict[str, type[Mechanism]] = {

@@ -10,7 +10,6 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import NormalDist
@@ -28,10 +27,6 @@ from .base import FAILED, Aggregate, Answer, Ballot, Mechanism, Sizing
 Scores = NDArray[np.float64]
 
 STRAY_PROBABILITY = 1e-3  # β: that an attempt lets through a token that nobody voted for
-HEARD_EVIDENCE = 20
-HEARD_EVIDENCE_LATER = 2000  # so that all further looks add under 1% to the chance of a false sign
-MOST_LOOKS = 16
-CLEAR = 0.95  # the probability of being the winner at which `guided` looks no further
 WEIGHTED_GAMMA = 2
 DEFAULT_K = 10
 
@@ -178,7 +173,7 @@ class Threshold(Argmax):
 class Weighted(Gaussian):
     """The paper's scheme for teachers that differ: any token past the threshold, by its count."""
 
-    suits = "mixed data whose minorities matter"
+    suits = "large cohorts whose minorities matter"
     teachers_per_sigma = 32
     attempts_per_token = 2
 
@@ -189,78 +184,3 @@ class Weighted(Gaussian):
             return FAILED
         token = int(rng.choice(passed, p=noisy[passed] / total))
         return Answer(token, bool(noisy[token] >= stray_threshold(self.sigma, len(noisy))))
-
-
-class Guided(Gaussian):
-    """The likeliest winner of the vote, with the public prompt as the prior.
-
-    `evidence` is the likelihood ratio of "some token got a typical winning count" to "nobody
-    voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time. Below 1 the
-    public vote stands, so it fails only where there is no public prompt.
-
-    While the winner is unclear and the caller has attempts to spare, it looks at the same votes
-    again. Each look is a whole attempt, with its own charge and fresh noise, and the mean of k has
-    noise σ/√k. Whether to look again follows from looks already paid for, and the ledger is a
-    filter, so the cost is that of the attempts made.
-    """
-
-    suits = "most data, and the least of it"
-    options = ("sigma", "max_attempts")
-    teachers_per_sigma = 8
-    attempts_per_token = 1
-
-    @property
-    def _winning_count(self) -> float:
-        """Half the teachers at the default noise. Less noise can make out a smaller winner."""
-        return min(self.teachers / 2, 4 * self.sigma)
-
-    def passing_count(self, classes: int) -> float:
-        if self.sigma == 0:
-            return 0.5
-        return self._winning_count / 2 + self.sigma**2 * math.log(classes) / self._winning_count
-
-    def _answer(
-        self, look: Callable[[], Scores], public_scores: Scores | None, spare: int, noise: Noise
-    ) -> Answer:
-        total, looks, sharper = look(), 1, self
-        with suppress(BudgetExhausted):
-            while looks <= spare and sharper._is_unclear(total / looks, public_scores):
-                total = total + look()
-                looks += 1
-                sharper = replace(self, sigma=self.sigma / math.sqrt(looks))
-        needed = HEARD_EVIDENCE if looks == 1 else HEARD_EVIDENCE_LATER
-        return sharper.read(total / looks, public_scores, noise, needed)._replace(attempts=looks)
-
-    def _scores(self, noisy: Scores, public_scores: Scores | None) -> tuple[Scores, float]:
-        """For each token the log odds that it won, against nobody voting; and the log evidence."""
-        prior = np.zeros_like(noisy) if public_scores is None else public_scores
-        if self.sigma == 0:
-            return np.where(
-                noisy == noisy.max(), prior, -np.inf
-            ), math.inf if noisy.any() else -math.inf
-        count = self._winning_count
-        scores = prior - _log_sum_exp(prior) + count * (noisy - count / 2) / self.sigma**2
-        return scores, _log_sum_exp(scores)
-
-    def _is_unclear(self, noisy: Scores, public_scores: Scores | None) -> bool:
-        if self.sigma == 0:
-            return False
-        scores, log_evidence = self._scores(noisy, public_scores)
-        return bool(scores.max() - np.logaddexp(log_evidence, 0) < math.log(CLEAR))
-
-    def read(
-        self,
-        noisy: Scores,
-        public_scores: Scores | None,
-        noise: Noise,
-        needed: float = HEARD_EVIDENCE,
-    ) -> Answer:
-        scores, log_evidence = self._scores(noisy, public_scores)
-        if log_evidence > 0:
-            return Answer(int(scores.argmax()), log_evidence >= math.log(needed))
-        return FAILED if public_scores is None else Answer(int(public_scores.argmax()), heard=False)
-
-
-def _log_sum_exp(values: Scores) -> float:
-    top = values.max()
-    return float(top + np.log(np.exp(values - top).sum()))

@@ -42,7 +42,8 @@ def compare(
         raise SettingsError("the run had a template of its own; pass it with --template")
     if settings.label_column and not settings.labels:
         raise SettingsError("the run has no labels; leave out --label-column")
-    reading = replace(settings, label_column=settings.label_column or (settings.labels and "label"))
+    column = (settings.label_column or "label") if settings.labels else None
+    reading = replace(settings, label_column=column)
     held_out = _read(real, reading, "--real")
     secret = None if private is None else _read(private, reading, "--private")
 

@@ -9,7 +9,7 @@ from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import BudgetExhausted, Ledger, LedgerError
 
 WHOLE = Budget(8, 1e-6, Cost(1.0, 1e-7))
-HALF = Budget(5, 1e-6, Cost(0.5, 5e-8))
+HALF = Budget(5.3, 1e-6, Cost(0.5, 5e-8))
 
 
 @pytest.fixture
@@ -108,3 +108,11 @@ def test_no_damage_makes_a_ledger_forget(tmp_path):
         except LedgerError:
             refused += 1
     assert refused > 100
+
+
+def test_no_run_starts_on_a_budget_that_the_accountant_does_not_confirm():
+    honest = Budget.of(1, 1e-6)
+    inflated = Budget(1, 1e-6, Cost(1.001 * honest.cap.rho))
+    for whole, run in ((inflated, honest), (Budget.of(2, 1e-6), inflated)):
+        with pytest.raises(ArithmeticError, match="does not confirm"):
+            Ledger.create(whole).start_run(run, "record")

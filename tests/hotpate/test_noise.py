@@ -28,7 +28,7 @@ def test_only_an_insecure_seed_repeats():
 
 
 def count_noise_fit(actual_sigma, claimed_sigma):
-    ledger = Ledger.create(Budget(1, 1e-6, Cost(10)))
+    ledger = Ledger.create(Budget(1e12, 1e-6, Cost(10)))
     account = ledger.start_run(ledger.budget, "record").shared_account()
     released = Counter(actual_sigma).release([100] * 5000, account, Noise(0))
     assert all(type(count) is int for count in released)
@@ -47,6 +47,6 @@ def test_the_count_has_discrete_gaussian_noise_and_not_30_percent_less(sigma):
 
 
 def test_a_count_that_cannot_be_paid_for_is_not_released():
-    ledger = Ledger.create(Budget(1, 1e-6, Cost(0.01)))
+    ledger = Ledger.create(Budget(1e12, 1e-6, Cost(0.01)))
     with pytest.raises(BudgetExhausted):
         Counter(1).release([5], ledger.start_run(ledger.budget, "record").shared_account(), Noise())

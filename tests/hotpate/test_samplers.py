@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 from hotpate.aggregators.base import histogram
 from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.noise import Noise
-from hotpate.samplers import shared_gumbel
+from hotpate.samplers import CoordinatedSampler, shared_gumbel
 from hotpate.settings import Settings
 from hotpate.teachers.backends.base import Query
 from hotpate.teachers.backends.transformers_backend import TransformersBackend
@@ -129,3 +129,12 @@ def test_one_unit_changes_at_most_one_vote_of_the_real_model(model, layout, one_
 
 def test_a_sliced_partition_changes_more_votes(model):
     assert largest_change(model, "pooled", sliced) > 2
+
+
+def test_an_array_large_enough_for_threads_gives_the_plain_argmax_and_the_first_fault():
+    probs = np.random.default_rng(0).dirichlet(np.ones(70_000), 41)
+    expected = (np.log(probs) + np.random.default_rng(5).gumbel(size=70_000)).argmax(axis=1)
+    assert CoordinatedSampler(5).votes(probs).tolist() == expected.tolist()
+    probs[[3, 40]] = np.nan
+    with pytest.raises(ValueError, match="teacher 3 "):
+        CoordinatedSampler().votes(probs)

@@ -8,7 +8,8 @@ from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import BudgetExhausted, Ledger
 from hotpate.aggregators.base import FAILED, Ballot, Sizing
-from hotpate.aggregators.gaussian import Argmax, Gaussian, Guided, Weighted
+from hotpate.aggregators.gaussian import Argmax, Gaussian, Weighted
+from hotpate.aggregators.guided import Guided
 from hotpate.noise import Noise
 
 ALL = [Guided, Argmax, Weighted]
@@ -16,7 +17,7 @@ SIZE = 500
 
 
 def opened(mechanism, rho=1e6):
-    ledger = Ledger.create(Budget(1, 1e-6, Cost(rho)))
+    ledger = Ledger.create(Budget(1e12, 1e-6, Cost(rho)))
     account = ledger.start_run(ledger.budget, "record").cohort_account(0)
     return mechanism.open(account, Noise(0)), ledger
 

@@ -13,7 +13,7 @@ CLEAR, SPLIT = Ballot(np.array([0, 1000])), Ballot(np.array([0, 0]))
 
 
 def opened(layout="solo", rho=100.0, ledger_rho=100.0, threshold=500, noise=None):
-    ledger = Ledger.create(Budget(1, 1e-6, Cost(ledger_rho)))
+    ledger = Ledger.create(Budget(1e12, 1e-6, Cost(ledger_rho)))
     account = ledger.start_run(ledger.budget, "record").cohort_account(0)
     return GNMax(layout, 1000, 8, 16, threshold, rho, None).open(account, noise or Noise(0)), ledger
 

@@ -6,7 +6,8 @@ import pytest
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import BudgetExhausted, Ledger
 from hotpate.aggregators.base import Ballot
-from hotpate.aggregators.gaussian import Gaussian, Guided
+from hotpate.aggregators.gaussian import Gaussian
+from hotpate.aggregators.guided import Guided
 from hotpate.noise import Noise
 from hotpate.pacing import Pace
 
