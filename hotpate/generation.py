@@ -1,13 +1,13 @@
 """A whole run, from data to records and a receipt."""
 
 import json
-import secrets
 import warnings
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .accounting.ledger import Run
 from .budgeting import open_ledger, open_run
 from .errors import SettingsError
 from .folders import PathLike, state_folder
@@ -15,6 +15,7 @@ from .job import Job
 from .language_model import load_language_model, templates_by_label
 from .noise import Noise
 from .output import RECEIPT, SYNTHETIC, Output
+from .planning import Plan
 from .progress import Progress
 from .reading import read_units
 from .receipt import opening_warnings
@@ -116,33 +117,16 @@ def generate(
         embed = _embedder(settings) if settings.clusters else None
         if not kept:
             kept = opened.enter_context(closing(RunState.create(folder)))
-            kept.update(
-                **opening_facts(settings, given, templates, budget),
-                name=secrets.token_hex(8),
-                key=key.hex(),
-                data=data_print,
-                model=model.name,
-                seed=secrets.randbits(48) if settings.seed is None else settings.seed,
-                has_ledger=ledger is not None,
-                warnings=[],
-            )
-            try:
-                output.claim()
-            except SettingsError:
-                kept.remove()
-                raise
+            facts = opening_facts(settings, given, templates, budget, has_ledger=ledger is not None)
+            kept.update(**facts, key=key.hex(), data=data_print, model=model.name)
+            _claim(output, kept)
 
         run = opened.enter_context(open_run(kept, ledger, budget, settings.ledger_unit))
         refuse_older_copy(kept, run, output.earlier_receipt())
         if embed is not None:
             units = clustered(units, settings, embed, kept, run, noise)
         if "plan" not in kept:
-            plan = counted_plan(settings, units, run, noise)
-            if plan.refusal:
-                run.ledger.close()
-                output.release()
-                kept.remove()
-            kept.update(plan=plan_facts(plan.feasible()))
+            _keep_plan(counted_plan(settings, units, run, noise), kept, run, output)
         plan = stored_plan(kept["plan"], settings, budget)
         progress.say(describe_plan(plan))
         kept.update(warnings=[*dict.fromkeys([*kept["warnings"], *opening_warnings(plan, model)])])
@@ -154,6 +138,23 @@ def generate(
     for warning in receipt["warnings"][len(kept["warnings"]) :]:
         warnings.warn(warning, stacklevel=2)
     return Result(records, receipt)
+
+
+def _claim(output: Output, state: RunState) -> None:
+    try:
+        output.claim()
+    except SettingsError:
+        state.remove()
+        raise
+
+
+def _keep_plan(plan: Plan, state: RunState, run: Run, output: Output) -> None:
+    """A run that is refused leaves nothing behind but its charges in the user's ledger."""
+    if plan.refusal:
+        run.ledger.close()
+        output.release()
+        state.remove()
+    state.update(plan=plan_facts(plan.feasible()))
 
 
 def _embedder(settings: Settings) -> Embed:

@@ -6,6 +6,7 @@ were a later version to plan other cohorts, a unit could move to one with its bu
 
 import hashlib
 import json
+import secrets
 from dataclasses import asdict, astuple
 from fractions import Fraction
 from typing import Any
@@ -44,9 +45,17 @@ def fingerprint(units: Units, key: bytes) -> str:
 
 
 def opening_facts(
-    settings: Settings, given: dict[str, Any], templates: Templates, budget: Budget
+    settings: Settings,
+    given: dict[str, Any],
+    templates: Templates,
+    budget: Budget,
+    has_ledger: bool,
 ) -> dict[str, Any]:
     return {
+        "name": secrets.token_hex(8),
+        "seed": secrets.randbits(48) if settings.seed is None else settings.seed,
+        "has_ledger": has_ledger,
+        "warnings": [],
         "settings": _fixed(settings),
         "given": [name for name, value in given.items() if value is not None],
         "templates": [[label, astuple(template)] for label, template in templates.items()],

@@ -147,7 +147,7 @@ class RunState:
         """Only its own files, since --state may name a folder that holds others."""
         self.close()
         if self.folder is not None and self.ledger is not None:
-            (self.folder / _FILE).unlink()
+            (self.folder / _FILE).unlink(missing_ok=True)
             self.ledger.unlink(missing_ok=True)
             if (ignore := self.folder / _IGNORE).is_file() and ignore.read_bytes() == _IGNORED:
                 ignore.unlink()

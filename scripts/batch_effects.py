@@ -37,7 +37,7 @@ def main() -> None:
     rows = csv.DictReader((files("hotpate") / "data/clinic_messages.csv").read_text().splitlines())
     texts = [row["text"] for row in rows][: arguments.teachers]
     # The added teacher is the longest, so that it changes the others' padding and batches.
-    prompts = [builder.prompt([text]) for text in (*texts, " ".join(texts[:5]))]
+    prompts = [builder.prompt([text]) for text in (*texts, f"{max(texts, key=len)} Please call.")]
     pair = [model.backend.load(some, builder.shared, 8) for some in (prompts[:-1], prompts)]
 
     scale = settings.guidance / settings.temperature

@@ -274,6 +274,12 @@ def test_an_interrupted_run_keeps_its_records_under_a_true_receipt(run, tmp_path
     )
 
 
+def test_a_run_that_its_count_shows_to_be_hopeless_leaves_no_files(run, tmp_path):
+    with pytest.raises(ValueError, match=r"that takes .*counting spent 2%"):
+        run(epsilon=0.01, out=tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_result_is_never_overwritten(run, tmp_path):
     run(out=tmp_path)
     with pytest.raises(ValueError, match="already holds a result"):
