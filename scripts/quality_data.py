@@ -48,11 +48,13 @@ class Dataset:
         self._train = _rows(folder / "train.csv", "category")
         self._held_out = _rows(folder / "test.csv", "category")
         self._clinic = _rows(files("hotpate") / "data/clinic_messages.csv", "theme")
-        self._rng = np.random.default_rng(0)
         self.private = [row for row in self._train if row["label"] in INTENTS]
         banking = [row["text"] for row in self.private if row["label"] in INTENTS[:4]]
         sleep = [row["text"] for row in self._clinic if row["label"] == "sleep"]
-        self.mixed = [*self._rng.permutation(banking)[:MAJORITY].tolist(), *sleep[:MINORITY]]
+        self.mixed = [
+            *np.random.default_rng(0).permutation(banking)[:MAJORITY].tolist(),
+            *sleep[:MINORITY],
+        ]
 
     @cached_property
     def _embed(self) -> Embedder:
@@ -76,7 +78,8 @@ class Dataset:
         corpus = Corpus.of(records, self._embed)
         # The yardstick is as many real records as were released, expanded or not.
         released = corpus[np.array([not record.get("expanded") for record in records])]
-        reals = [self._real.sample_like(released, self._rng) for _ in range(_RESAMPLES)]
+        rng = np.random.default_rng(0)
+        reals = [self._real.sample_like(released, rng) for _ in range(_RESAMPLES)]
         _, firsts = np.unique([" ".join(words) for words in corpus.words], return_index=True)
         figures = {
             "records": len(corpus),
@@ -95,7 +98,7 @@ class Dataset:
 
     def score_real(self, count: int) -> dict[str, Any]:
         """The judge of topics has seen the training set, so it is shown the held-out one."""
-        chosen = self._rng.permutation(len(self.private))[:count]
+        chosen = np.random.default_rng(1).permutation(len(self.private))[:count]
         figures = self.score([self.private[index] for index in chosen])
         return figures | {
             "on_topic": _share(self._topic.predict(self._test.texts) == self._test.labels)

@@ -186,6 +186,7 @@ def test_a_count_that_was_lost_stays_spent(run):
 @pytest.mark.parametrize("aggregator", ["between", "sparse"])
 def test_a_block_is_not_taken_up_again(run, stopped, aggregator):
     options = {"aggregator": aggregator, "epsilon": 9000, "records": 160, "teachers": 80}
+    options |= {"seed": 0, "insecure_noise_seed": 0}
     options |= {"data": [f"note {number}" for number in range(160)], "num_records": 8}
     stopped(**options)
     before = json.loads(Path("out/receipt.json").read_text())
