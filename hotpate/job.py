@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .accounting.ledger import Run
@@ -60,16 +60,10 @@ class Job:
             output.end(lines, receipt := self._receipt(len(lines), sha256, complete))
         return receipt
 
-    @cached_property
-    def _turns(self) -> list[tuple[int, Group]]:
-        """The cohorts that write, in a public order that takes the labels in turn."""
-        turns = [(index, g) for g in self.plan.groups for index in range(min(g.cohorts, g.records))]
-        return sorted(turns, key=lambda turn: turn[0])
-
     def _cohorts(self, units: Units) -> Iterator[Cohort]:
         key = self.state.key
         members = {g.label: cohorts_of(units[g.label], key, g.shares) for g in self.plan.groups}
-        for number, (index, group) in enumerate(self._turns):
+        for number, (index, group) in enumerate(self.plan.turns):
             tally, mechanism = self.state.tally(number), group.mechanism
             if tally.ran_out or tally.records == group.quota(index):
                 continue
@@ -109,7 +103,7 @@ class Job:
     ) -> dict[str, Any]:
         tallies: dict[str | None, list[Tally]] = {group.label: [] for group in self.plan.groups}
         for number, tally in sorted(self.state.tallies.items()):
-            tallies[self._turns[number][1].label].append(tally)
+            tallies[self.plan.turns[number][1].label].append(tally)
         return build_receipt(
             self.plan,
             model=self.model,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 from .accounting.budget import Budget
 from .accounting.cost import Cost
@@ -53,6 +54,12 @@ class Plan:
     @property
     def records(self) -> int:
         return sum(group.records for group in self.groups)
+
+    @cached_property
+    def turns(self) -> list[tuple[int, Group]]:
+        """The cohorts that write, in a public order that takes the labels in turn."""
+        turns = [(index, g) for g in self.groups for index in range(min(g.cohorts, g.records))]
+        return sorted(turns, key=lambda turn: turn[0])
 
     @property
     def tokens(self) -> float:

@@ -60,10 +60,7 @@ def generate(data: Any, most_clip: float = math.inf, **options: Any) -> list[dic
     plan = Planner(settings, budget, counter).plan(sizes).feasible()
 
     def cohorts() -> Iterator[Cohort]:
-        turns = [
-            (i, group) for group in plan.groups for i in range(min(group.cohorts, group.records))
-        ]
-        for number, (index, group) in enumerate(sorted(turns, key=lambda turn: turn[0])):
+        for number, (index, group) in enumerate(plan.turns):
             builder = model.prompts[group.label]
             members = cohorts_of(units[group.label], key, group.shares).get(index, [])
             public, teachers = (

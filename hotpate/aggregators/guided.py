@@ -62,9 +62,8 @@ class Guided(Gaussian):
         """For each token the log odds that it won, against nobody voting; and the log evidence."""
         prior = np.zeros_like(noisy) if public_scores is None else public_scores
         if self.sigma == 0:
-            return np.where(
-                noisy == noisy.max(), prior, -np.inf
-            ), math.inf if noisy.any() else -math.inf
+            scores = np.where(noisy == noisy.max(), prior, -np.inf)
+            return scores, math.inf if noisy.any() else -math.inf
         count = self._winning_count
         scores = prior - _log_sum_exp(prior) + count * (noisy - count / 2) / self.sigma**2
         return scores, _log_sum_exp(scores)
