@@ -1,22 +1,32 @@
-"""Shares out a cohort's steps. It goes by the lengths of released records, which are public."""
+"""Shares out a cohort's steps. It goes by the lengths of finished records, which are public."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-_ENOUGH_TO_JUDGE = 2  # records
-_MARGIN = 1.15
+_CAUTION = 0.5  # the full-length records that are counted in with a label's own
+_SPARE_FOR_A_TOKEN = 2  # steps that the records under way should have before another starts
+_WORTH_WAITING_FOR = 0.1  # spare steps for each token still to come
 # Most tokens are clear at the first look, so the unclear ones may take several times their share.
 _SHARES_FOR_AN_UNCLEAR_TOKEN = 4
 
 
+class Outlook(NamedTuple):
+    """Where one cohort stands."""
+
+    left: float  # unspent steps
+    under_way: Sequence[int]  # the lengths of its unfinished records
+    waiting: int  # records that it has yet to start
+    is_promised: bool  # its plan covers all its records at full length, and so must its pace
+
+    def with_one_more(self) -> "Outlook":
+        return self._replace(under_way=[*self.under_way, 0], waiting=self.waiting - 1)
+
+
 class Pace:
-    """A plan reserves full-length records. Once a label's prove shorter, the rest is to spare.
+    """A plan reserves full-length records. What a label's shorter ones leave is to spare."""
 
-    `under_way` holds the lengths of a cohort's unfinished records, and `waiting` counts those that
-    it has yet to start.
-    """
-
-    def __init__(self, max_tokens: int) -> None:
-        self._max_tokens = max_tokens
+    def __init__(self, max_tokens: int, looks_again: bool) -> None:
+        self._max_tokens, self._looks_again = max_tokens, looks_again
         self._records = self._tokens = self._longest = 0
 
     def note(self, length: int) -> None:
@@ -26,22 +36,36 @@ class Pace:
 
     @property
     def _typical(self) -> float:
-        if self._records < _ENOUGH_TO_JUDGE:
-            return self._max_tokens
-        return min(self._max_tokens, _MARGIN * self._tokens / self._records)
+        return (self._tokens + _CAUTION * self._max_tokens) / (self._records + _CAUTION)
 
-    def reserved(self, under_way: Sequence[int]) -> float:
+    def _reserved(self, under_way: Sequence[int]) -> float:
         """The end of the budget takes every record under way, so these get twice the longest."""
         room = min(self._max_tokens, 2 * max([self._typical, self._longest, *under_way]))
         return sum(room - length for length in under_way)
 
-    def expected(self, under_way: Sequence[int], waiting: int) -> float:
-        typical = self._typical
-        return waiting * typical + sum(max(typical - length, typical / 4) for length in under_way)
+    def _free(self, now: Outlook) -> float:
+        if now.is_promised:
+            records = len(now.under_way) + now.waiting
+            return now.left - records * self._max_tokens + sum(now.under_way)
+        return now.left - self._reserved(now.under_way) - now.waiting * self._typical
 
-    def spare(self, left: float, under_way: Sequence[int], waiting: int) -> float:
-        """The steps that one token may take beyond its own, out of the `left` that are unspent."""
-        expected = self.expected(under_way, waiting)
-        free = left - self.reserved(under_way) - waiting * self._typical
-        share = _SHARES_FOR_AN_UNCLEAR_TOKEN * (left - expected) / expected
-        return max(0, min(free / len(under_way), share + 0.5))
+    def expected(self, now: Outlook) -> float:
+        """The tokens still to come."""
+        typical = self._typical
+        return now.waiting * typical + sum(max(typical - n, typical / 4) for n in now.under_way)
+
+    def has_room(self, now: Outlook) -> bool:
+        """Whether one more record may start."""
+        then = now.with_one_more()
+        if not now.under_way or now.left < self._reserved(then.under_way):
+            return not now.under_way
+        # What a record reserves is free again when it ends, so waiting leaves more for looks.
+        is_ample = self._free(then) >= _SPARE_FOR_A_TOKEN * self.expected(then._replace(waiting=0))
+        is_scant = now.left < (1 + _WORTH_WAITING_FOR) * self.expected(now)
+        return is_ample or not self._looks_again or (is_scant and self._records > 0)
+
+    def spare(self, now: Outlook) -> float:
+        """The steps that one token may take beyond its own."""
+        expected = self.expected(now)
+        share = _SHARES_FOR_AN_UNCLEAR_TOKEN * (now.left - expected) / expected
+        return max(0, min(self._free(now) / len(now.under_way), share + 0.5))

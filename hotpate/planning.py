@@ -19,6 +19,7 @@ from .settings import DEFAULT_NUM_RECORDS, Settings
 
 # Smaller cohorts are cheaper to run, but their true size strays further from the planned one.
 SMALLEST_CHOSEN_COHORT = 64
+_ROOM_TO_LOOK_AGAIN = 2  # steps for each token of full-length records, where the data allows
 _LARGEST_SIZE = 10**12
 _COUNT_MARGIN = 4  # standard deviations
 
@@ -200,15 +201,18 @@ class Planner:
             )
         # A token costs one forward pass a teacher, so take the smallest cohorts that suffice.
         available = self._most_teachers(size)
+        # With --max-attempts a larger cohort has no more steps.
+        wants_room = self._settings.looks_again and not self._settings.max_attempts
+        room = _ROOM_TO_LOOK_AGAIN if wants_room else 1
         cohorts = bisect.bisect_left(
             range(1, available // SMALLEST_CHOSEN_COHORT + 1),
             True,
             key=lambda count: (
-                not self._can_write(available // count, -(-records // count), self._cap)
+                not self._can_write(available // count, room * -(-records // count), self._cap)
             ),
         )
         cohorts = max(1, cohorts)
-        tokens_needed = -(-records // cohorts) * self._settings.max_tokens
+        tokens_needed = room * -(-records // cohorts) * self._settings.max_tokens
         mechanism = self._settings.mechanism(
             available // cohorts, self._cap, tokens_needed=tokens_needed
         )

@@ -108,6 +108,7 @@ def build_receipt(
             "hide_labels": settings.hide_labels,
             "temperature": settings.temperature,
             "guidance": settings.guidance,
+            "min_p": settings.min_p,
             "novelty": settings.novelty,
             "looks": settings.looks,
             "max_tokens": settings.max_tokens,

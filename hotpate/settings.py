@@ -58,6 +58,7 @@ EPSILON = _number("a number from 1e-6 to 1e9, or inf", lambda x: 1e-6 <= x <= 1e
 DELTA = _number("a number from 1e-12 to 0.5", lambda x: 1e-12 <= x <= 0.5)
 POSITIVE = _number("a number from 0.001 to 1e9", lambda x: 1e-3 <= x <= 1e9)
 PENALTY = _number("a number from 0 to 1e9", lambda x: 0 <= x <= 1e9)
+SHARE = _number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 COUNT = whole(1)
 SEED = whole(0, 2**63 - 1)
 TEXT = Kind("a text that is not blank", str, lambda x: isinstance(x, str) and bool(x.strip()))
@@ -164,9 +165,12 @@ class Settings:
     describe: str | None = _option(PROMPT, TEXT, None, "what the texts are, in a few public words")
     template: str | None = _option(PROMPT, PATH, None, "a file with your own prompt")
     hide_labels: bool = _option(PROMPT, FLAG, False, "keep the labels' names out of the prompts")
-    temperature: float = _option(PROMPT, POSITIVE, 0.7, "higher is more varied, less faithful")
+    temperature: float = _option(PROMPT, POSITIVE, 1.0, "higher is more varied, less faithful")
     guidance: float = _option(
-        PROMPT, POSITIVE, None, "above 1, teachers lean away from the public prompt (default: 1.75)"
+        PROMPT, POSITIVE, None, "above 1, teachers lean away from the public prompt (default: 2.5)"
+    )
+    min_p: float = _option(
+        PROMPT, SHARE, 0.05, "no vote goes to a token under this share of the likeliest; 0 is off"
     )
     novelty: float = _option(
         PROMPT, PENALTY, 2.0, "how hard a record is steered away from earlier ones; 0 is off"
@@ -228,7 +232,7 @@ class Settings:
         self._check_aggregator()
         self._check_backend()
         if self.guidance is None:  # it needs the public prompt's whole distribution
-            object.__setattr__(self, "guidance", 1.75 if self.access == "full" else 1.0)
+            object.__setattr__(self, "guidance", 2.5 if self.access == "full" else 1.0)
         kind = MECHANISMS[self.aggregator]
         object.__setattr__(self, "sampler", self.sampler or kind.usual_sampler)
         if self.retries is None:
@@ -283,6 +287,10 @@ class Settings:
     @property
     def is_private(self) -> bool:
         return math.isfinite(self.epsilon) and self.insecure_noise_seed is None
+
+    @property
+    def looks_again(self) -> bool:
+        return self.aggregator == "guided" and self.looks > 1 and math.isfinite(self.epsilon)
 
     @property
     def groups(self) -> Sequence[str | None]:

@@ -4,22 +4,25 @@ Several records advance in lock-step, so that an engine stays full. Which start,
 from the plan and from released tokens, and never from a clock or from a cohort's true size.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from .accounting.ledger import BudgetExhausted
-from .aggregators.base import Aggregate, Ballot
+from .aggregators.base import Aggregate, Ballot, Leeway
 from .noise import Noise
 from .novelty import Novelty
-from .pacing import Pace
+from .pacing import Outlook, Pace
+from .prior import Prior
 from .samplers import shared_gumbel
 from .settings import Settings
-from .teachers.backends.base import Backend, Floats, Query
+from .teachers.backends.base import Backend, Floats, Query, plausible, reach
 from .teachers.prompts import Vocabulary
 
 _STEPS_TO_FILL = 8
+_TRIES_WITH_REPEATS = 2  # for each record, after which a repeat is released
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
 
 
@@ -43,6 +46,11 @@ class Tally:
         """Of the tokens that the plan expects."""
         return self.tokens + self.further_looks
 
+    @property
+    def shows_teachers(self) -> bool:
+        """An empty cohort is heard at under 6% of its tokens, so under 1% of them ever pass."""
+        return self.heard >= max(3, self.tokens / 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
@@ -55,10 +63,15 @@ class Cohort:
     teachers: Any = field(repr=False)
     aggregate: Aggregate
     tally: Tally
+    repeats: list[str] = field(default_factory=list)  # set aside, in case the budget runs out
 
     @property
     def tokens_left(self) -> float:
         return self.planned_tokens - self.tally.used
+
+    def released(self, text: str) -> tuple[str, str | None, int]:
+        self.tally.records += 1
+        return text, self.label, self.number
 
 
 @dataclass(eq=False)
@@ -80,8 +93,11 @@ class Writer:
     on_step: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self._paces: dict[str | None, Pace] = defaultdict(lambda: Pace(self.settings.max_tokens))
+        self._paces: dict[str | None, Pace] = defaultdict(
+            lambda: Pace(self.settings.max_tokens, self.settings.looks_again)
+        )
         self._novelty = Novelty(self.settings.novelty)
+        self._prior = Prior()
 
     def records(self, cohorts: Iterator[Cohort]) -> Iterator[tuple[str, str | None, int]]:
         """Texts with their labels and cohorts. A record that the budget cannot finish is lost."""
@@ -95,10 +111,21 @@ class Writer:
     def _finished(self, drafts: list[Draft]) -> Iterator[tuple[str, str | None, int]]:
         for draft in drafts:
             if draft.is_over and (text := self.vocabulary.text(draft.tokens)):
-                draft.cohort.tally.records += 1
-                self._paces[draft.cohort.label].note(len(draft.tokens))
-                yield text, draft.cohort.label, draft.cohort.number
+                cohort = draft.cohort
+                self._paces[cohort.label].note(len(draft.tokens))
+                if self._novelty.is_repeat(cohort.label, text) and self._can_redo(cohort):
+                    cohort.repeats.append(text)
+                else:
+                    yield cohort.released(text)
+        for cohort in (draft.cohort for draft in drafts if draft.cohort.tally.ran_out):
+            while cohort.repeats and cohort.tally.records < cohort.quota:
+                yield cohort.released(cohort.repeats.pop())
         drafts[:] = [d for d in drafts if not (d.is_over or d.cohort.tally.ran_out)]
+
+    def _can_redo(self, cohort: Cohort) -> bool:
+        tally, missing = cohort.tally, cohort.quota - cohort.tally.records
+        is_affordable = cohort.tokens_left >= missing * self.settings.max_tokens
+        return is_affordable and tally.started < _TRIES_WITH_REPEATS * cohort.quota
 
     def _step(self, drafts: list[Draft]) -> None:
         """One attempt at the next token of each draft."""
@@ -106,9 +133,8 @@ class Writer:
         queries, priors = zip(*(self._query(drafts, draft) for draft in drafts), strict=True)
         for draft, votes, prior in zip(drafts, self.backend.votes(queries), priors, strict=True):
             tally = draft.cohort.tally
-            ballot = Ballot.of(
-                votes, self.vocabulary.size, prior, self._spare(draft.cohort, drafts)
-            )
+            leeway = Leeway(self._spare(draft.cohort, drafts), tally.shows_teachers)
+            ballot = Ballot.of(votes, self.vocabulary.size, prior, leeway)
             try:
                 answer = draft.cohort.aggregate(ballot)
             except BudgetExhausted:
@@ -118,6 +144,8 @@ class Writer:
             tally.further_looks += answer.attempts - 1
             tally.yields += answer.token is not None
             tally.heard += answer.heard
+            if answer.heard and answer.token is not None and not self.vocabulary.ends[answer.token]:
+                self._prior.note(draft.cohort.label, answer.token, draft.log_public)
             self._extend(draft, answer.token, public_vote=int(prior.argmax()))
 
     def _ask_public(self, drafts: list[Draft]) -> None:
@@ -128,17 +156,20 @@ class Writer:
             draft.log_public = row[0]
 
     def _spare(self, cohort: Cohort, drafts: list[Draft]) -> int:
-        spare = self._paces[cohort.label].spare(cohort.tokens_left, *self._outlook(cohort, drafts))
+        spare = self._paces[cohort.label].spare(self._outlook(cohort, drafts))
         return int(min(spare, self.settings.looks - 1))
 
-    def _outlook(self, cohort: Cohort, drafts: list[Draft]) -> tuple[list[int], int]:
-        """The lengths of a cohort's records under way, and how many it has yet to start."""
+    def _outlook(self, cohort: Cohort, drafts: list[Draft]) -> Outlook:
         own = [draft for draft in drafts if draft.cohort is cohort]
-        waiting = cohort.quota - cohort.tally.records - len(own)
-        return [len(draft.tokens) for draft in own if not draft.is_over], waiting
+        return Outlook(
+            cohort.tokens_left,
+            under_way=[len(draft.tokens) for draft in own if not draft.is_over],
+            waiting=cohort.quota - cohort.tally.records - len(own),
+            is_promised=cohort.planned_tokens >= cohort.quota * self.settings.max_tokens,
+        )
 
     def _query(self, drafts: list[Draft], draft: Draft) -> tuple[Query, Any]:
-        """What the teachers are asked, and the public prompt's scores under the same randomness."""
+        """What the teachers are asked, and the prior on their vote under the same randomness."""
         settings, cohort = self.settings, draft.cohort
         ahead = sum(other.cohort is cohort for other in drafts[: drafts.index(draft)])
         attempt = cohort.tally.attempts + ahead
@@ -152,8 +183,14 @@ class Writer:
         else:
             # Given a public seed, one more teacher would shift every later one to another draw.
             secret = self.noise.generator()
-        query = Query(cohort.teachers, tuple(draft.tokens), scale, bias, secret, lane=draft)
-        return query, draft.log_public + mask + gumbel
+        prefix, public = tuple(draft.tokens), draft.log_public
+        # A token that novelty pushes down must have others to give way to.
+        min_p = settings.min_p * math.exp(-self._novelty.heaviest(cohort.label, prefix) / scale)
+        is_plausible = plausible(public, mask, reach(min_p) / settings.temperature)
+        return (
+            Query(cohort.teachers, prefix, scale, bias, secret, draft, min_p),
+            self._prior.scores(cohort.label, prefix, public + mask, gumbel, is_plausible),
+        )
 
     def _mask(self, draft: Draft) -> Floats:
         allowed = self.vocabulary.mask(draft.tokens)
@@ -197,11 +234,7 @@ class Writer:
         return bool(drafts)
 
     def _may_start(self, cohort: Cohort, drafts: list[Draft]) -> bool:
-        tally, (under_way, waiting) = cohort.tally, self._outlook(cohort, drafts)
+        tally, outlook = cohort.tally, self._outlook(cohort, drafts)
         if tally.ran_out or tally.started >= cohort.quota * _TRIES_PER_RECORD:
             return False
-        # The end of the budget takes every record under way, so near it they go one at a time.
-        is_safe = not under_way or cohort.tokens_left >= self._paces[cohort.label].reserved(
-            [*under_way, 0]
-        )
-        return is_safe and waiting > 0
+        return outlook.waiting > 0 and self._paces[cohort.label].has_room(outlook)

@@ -26,6 +26,7 @@ METHODS = ("guided", "rival", "argmax", "between", "gnmax")
 MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
 RECORDS = {"hidden": 48, "shown": 24}
 MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 20, 96, 16
+MIXED_TOKENS = 16  # enough to tell a record's kind, and few enough for `weighted` to afford
 
 
 def write(method: str, data: Any, out: Path, **options: Any) -> None:
@@ -76,6 +77,7 @@ def parts(data: Dataset, out: Path, model: str) -> dict[str, Callable[[Path], No
             found[f"expanded-4-{names}"] = partial(write_expanded, out / f"guided-4-{names}")
     for method in MIXED:
         options = {**same, "describe": "Messages", "epsilon": 8, "num_records": MIXED_RECORDS}
+        options["max_tokens"] = MIXED_TOKENS
         found[f"mixed-{method}"] = partial(write, method, data.mixed, **options)
     return found
 

@@ -38,6 +38,11 @@ def _share(events: Any) -> tuple[float, float, float]:
     return float(np.mean(events)), float(low), float(high)
 
 
+def _around(mean: float, variance: float) -> tuple[float, float, float]:
+    reach = 1.96 * variance**0.5
+    return float(mean), float(mean - reach), float(mean + reach)
+
+
 def _rows(path: Any, column: str) -> Records:
     with path.open(newline="", encoding="utf-8") as file:
         return [{"text": row["text"], "label": row[column]} for row in csv.DictReader(file)]
@@ -81,8 +86,10 @@ class Dataset:
         rng = np.random.default_rng(0)
         reals = [self._real.sample_like(released, rng) for _ in range(_RESAMPLES)]
         _, firsts = np.unique([" ".join(words) for words in corpus.words], return_index=True)
+        nearest = (self._test.vectors @ corpus.vectors.T).max(axis=1)
         figures = {
             "records": len(corpus),
+            "coverage": _around(nearest.mean(), nearest.var() / len(nearest)),
             "on_topic": _share(self._topic.predict(corpus.texts) == corpus.labels),
             "distinct": _share(np.isin(np.arange(len(corpus)), firsts)),
         }
@@ -91,9 +98,8 @@ class Dataset:
             real = np.array([hits(each, self._test, by_words) for each in reals])
             # The interval covers the choice of test texts and of real records, not another run.
             gaps = real.mean(axis=0) - own
-            reach = 1.96 * np.sqrt(gaps.var() / len(gaps) + real.mean(axis=1).var() / len(real))
-            gap = float(gaps.mean())
-            figures |= {name: _share(own), f"{name}_gap": (gap, gap - reach, gap + reach)}
+            variance = gaps.var() / len(gaps) + real.mean(axis=1).var() / len(real)
+            figures |= {name: _share(own), f"{name}_gap": _around(gaps.mean(), variance)}
         return figures
 
     def score_real(self, count: int) -> dict[str, Any]:

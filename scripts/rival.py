@@ -3,7 +3,7 @@
 A token is drawn from softmax(public + (1/m) Σ clip(w·(teacher − public), ±C)). One solo teacher
 moves those scores within a range of 2C/m, so the draw costs ρ = C²/2m². It is here to be measured,
 and has no ledger. It runs in the product's own loop, on the cohorts that `guided` would get, with
-the same guidance w, steering and pacing.
+the same guidance w, steering and pacing. It has no min-p, which it did better without.
 """
 
 import math
@@ -43,7 +43,7 @@ class ClippedWriter(Writer):
     def _charged_clip(self, cohort: Cohort, drafts: list[Draft]) -> float:
         """The widest at which what is left would last for the tokens still expected."""
         spent = self.spent.get(cohort.number, 0.0)
-        expected = max(2, self._paces[cohort.label].expected(*self._outlook(cohort, drafts)))
+        expected = max(2, self._paces[cohort.label].expected(self._outlook(cohort, drafts)))
         size = cohort.planned_teachers
         clip = min(self.most_clip, size * math.sqrt(2 * (self.rho - spent) / expected))
         self.spent[cohort.number] = spent + clip**2 / (2 * size**2)
@@ -68,10 +68,8 @@ def generate(data: Any, most_clip: float = math.inf, **options: Any) -> list[dic
                 for prompts in ([builder.public], [builder.prompt(unit.texts) for unit in members])
             )
             size, unused = group.size // group.cohorts, NotImplemented
-            quota = group.quota(index)
-            yield Cohort(
-                number, group.label, quota, size, math.inf, public, teachers, unused, Tally()
-            )
+            quota, steps = group.quota(index), group.mechanism.tokens if group.mechanism else 0
+            yield Cohort(number, group.label, quota, size, steps, public, teachers, unused, Tally())
 
     with closing(load_language_model(settings, templates_by_label(settings))) as model:
         rho = cohort_cap(budget, counter).rho

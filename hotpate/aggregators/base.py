@@ -17,14 +17,24 @@ from ..teachers.partition import SENSITIVITY, Layout
 LARGE_VOCABULARY = 2**18  # stands in for the vocabulary, which a plan does not know
 
 
+class Leeway(NamedTuple):
+    """What the caller can tell an aggregator from earlier answers, which are public."""
+
+    spare: int = 0  # further attempts that may go to these same votes
+    has_teachers: bool = False  # the cohort has been heard too often for chance
+
+
+NO_LEEWAY = Leeway()
+
+
 @dataclass(frozen=True, repr=False)
 class Ballot:
     """One attempt's votes."""
 
     counts: NDArray[np.int64]  # private; one for every token of the vocabulary
-    public_scores: NDArray[np.float64] | None = None  # log p_public + g; the top is the public vote
+    public_scores: NDArray[np.float64] | None = None  # a log prior, topped by the public vote
     votes: Votes | None = None  # private; by teacher, in the same order at every attempt
-    spare: int = 0  # public; further attempts that may go to these same votes
+    leeway: Leeway = NO_LEEWAY
 
     @classmethod
     def of(
@@ -32,9 +42,9 @@ class Ballot:
         votes: Votes,
         size: int,
         public_scores: NDArray[np.float64] | None = None,
-        spare: int = 0,
+        leeway: Leeway = NO_LEEWAY,
     ) -> Self:
-        return cls(histogram(votes, size), public_scores, votes, spare)
+        return cls(histogram(votes, size), public_scores, votes, leeway)
 
 
 def histogram(votes: Votes, size: int) -> NDArray[np.int64]:

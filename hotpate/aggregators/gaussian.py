@@ -22,7 +22,7 @@ from ..accounting.cost import Cost, affordable, gaussian_cost, gaussian_sigma
 from ..accounting.ledger import Account, BudgetExhausted
 from ..noise import Noise
 from ..teachers.partition import SENSITIVITY
-from .base import FAILED, Aggregate, Answer, Ballot, Mechanism, Sizing
+from .base import FAILED, Aggregate, Answer, Ballot, Leeway, Mechanism, Sizing
 
 Scores = NDArray[np.float64]
 
@@ -113,11 +113,11 @@ class Gaussian(Mechanism):
             return self.add_noise(ballot.counts, noise)
 
         return lambda ballot: self._answer(
-            partial(look, ballot), ballot.public_scores, ballot.spare, noise
+            partial(look, ballot), ballot.public_scores, ballot.leeway, noise
         )
 
     def _answer(
-        self, look: Callable[[], Scores], public_scores: Scores | None, spare: int, noise: Noise
+        self, look: Callable[[], Scores], public_scores: Scores | None, leeway: Leeway, noise: Noise
     ) -> Answer:
         """Each call of `look` is one charged attempt, and the only way to the counts."""
         return self.read(look(), public_scores, noise)

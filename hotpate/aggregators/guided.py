@@ -9,7 +9,7 @@ import numpy as np
 
 from ..accounting.ledger import BudgetExhausted
 from ..noise import Noise
-from .base import FAILED, Answer
+from .base import FAILED, Answer, Leeway
 from .gaussian import Gaussian, Scores
 
 HEARD_EVIDENCE = 20
@@ -23,7 +23,8 @@ class Guided(Gaussian):
 
     `evidence` is the likelihood ratio of "some token got a typical winning count" to "nobody
     voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time. Below 1 the
-    public vote stands, so it fails only where there is no public prompt.
+    public vote stands, so it fails only where there is no public prompt. That keeps noise out of an
+    empty cohort's text, and is dropped for a cohort that has shown itself not to be empty.
 
     While the winner is unclear and the caller has attempts to spare, it looks at the same votes
     again. Each look is a whole attempt, with its own charge and fresh noise, and the mean of k has
@@ -47,16 +48,17 @@ class Guided(Gaussian):
         return self._winning_count / 2 + self.sigma**2 * math.log(classes) / self._winning_count
 
     def _answer(
-        self, look: Callable[[], Scores], public_scores: Scores | None, spare: int, noise: Noise
+        self, look: Callable[[], Scores], public_scores: Scores | None, leeway: Leeway, noise: Noise
     ) -> Answer:
         total, looks, sharper = look(), 1, self
         with suppress(BudgetExhausted):
-            while looks <= spare and sharper._is_unclear(total / looks, public_scores):
+            while looks <= leeway.spare and sharper._is_unclear(total / looks, public_scores):
                 total = total + look()
                 looks += 1
                 sharper = replace(self, sigma=self.sigma / math.sqrt(looks))
         needed = HEARD_EVIDENCE if looks == 1 else HEARD_EVIDENCE_LATER
-        return sharper.read(total / looks, public_scores, noise, needed)._replace(attempts=looks)
+        answer = sharper.read(total / looks, public_scores, noise, needed, leeway.has_teachers)
+        return answer._replace(attempts=looks)
 
     def _scores(self, noisy: Scores, public_scores: Scores | None) -> tuple[Scores, float]:
         """For each token the log odds that it won, against nobody voting; and the log evidence."""
@@ -80,9 +82,10 @@ class Guided(Gaussian):
         public_scores: Scores | None,
         noise: Noise,
         needed: float = HEARD_EVIDENCE,
+        has_teachers: bool = False,
     ) -> Answer:
         scores, log_evidence = self._scores(noisy, public_scores)
-        if log_evidence > 0:
+        if log_evidence > (-math.inf if has_teachers else 0):
             return Answer(int(scores.argmax()), log_evidence >= math.log(needed))
         return FAILED if public_scores is None else Answer(int(public_scores.argmax()), heard=False)
 

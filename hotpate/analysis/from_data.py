@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..language_model import LanguageModel, load_language_model, templates_by_la
 from ..progress import Progress
 from ..reading import read_units
 from ..settings import Settings
-from ..teachers.backends.base import Floats, Tokens, tempered
+from ..teachers.backends.base import Floats, Tokens, plausible, reach, tempered
 from ..teachers.records import Data
 from .ensemble import Ensemble
 
@@ -57,7 +58,8 @@ def from_data(
                         token = _next_token(probs[some, index], rng)
                         stems += [] if model.vocabulary.ends[token] else [[*stem, token]]
                 progress.advance(len(prompts[some]))
-        priors = np.concatenate([_voted_on(model, settings, public, public, s) for s in stems])
+        uncut = replace(settings, min_p=0)  # a prior must leave every token a chance
+        priors = np.concatenate([_voted_on(model, uncut, public, public, s) for s in stems])
         texts = prefixes or [model.vocabulary.text(stem) for stem in stems]
         return Ensemble(
             lambda: probs[:, : len(stems)], texts, priors, model.vocabulary.pieces, settings.layout
@@ -67,13 +69,15 @@ def from_data(
 def _voted_on(
     model: LanguageModel, settings: Settings, teachers: Any, public: Any, prefix: Tokens
 ) -> Floats:
-    """The distributions that the teachers' votes follow, after temperature and guidance."""
+    """The distributions that the teachers' votes follow, after temperature, guidance and min-p."""
     own, (prior,) = (
         model.backend.log_probabilities([(each, prefix)], 1 / settings.temperature)[0]
         for each in (teachers, public)
     )
     bias = (1 - settings.guidance) * prior + model.vocabulary.mask(prefix)
-    return np.exp(tempered(settings.guidance * own + bias.astype(np.float32), 1))
+    scores = settings.guidance * own + bias.astype(np.float32)
+    scores[~plausible(own, bias, reach(settings.min_p) / settings.temperature)] = -np.inf
+    return np.exp(tempered(scores, 1))
 
 
 def _next_token(probs: Floats, rng: np.random.Generator) -> int:

@@ -1,5 +1,6 @@
 """What the generation loop asks of a backend."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +21,8 @@ class Query:
     """A cohort's vote on the token after the public `prefix`.
 
     Each teacher votes argmax(scale · logits + bias) or, if `secret` is given, draws by itself from
-    the softmax of those scores.
+    the softmax of those scores. It passes over any token that is less than `min_p` times as likely,
+    by its own logits, as the likeliest whose bias is not −inf.
     """
 
     teachers: Any  # from Backend.load
@@ -29,6 +31,7 @@ class Query:
     bias: Floats
     secret: np.random.Generator | None = None
     lane: Hashable = None  # names a record in the making, so that a backend can keep its state
+    min_p: float = 0.0
 
 
 class Capacity(NamedTuple):
@@ -75,6 +78,17 @@ def common_start(first: Tokens, second: Tokens) -> int:
     """The number of leading tokens that two sequences share."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def reach(min_p: float) -> float:
+    """How far below the top a logit may lie, and still get the vote."""
+    return -math.log(min_p) if min_p else math.inf
+
+
+def plausible(logits: Floats, bias: Floats, within: float) -> NDArray[np.bool_]:
+    """Whether each token is `within` so much of the likeliest in its row that `bias` allows."""
+    allowed = np.where(bias > -np.inf, logits, -np.inf)
+    return np.asarray(logits >= allowed.max(axis=-1, keepdims=True, initial=-np.inf) - within)
 
 
 def tempered(log_probabilities: Floats, scale: float) -> Floats:

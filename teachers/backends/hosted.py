@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .base import NO_VOTE, Capacity, Floats, Query, Tokens, Votes, tempered
+from .base import NO_VOTE, Capacity, Floats, Query, Tokens, Votes, plausible, reach, tempered
 from .endpoint import CONNECTIONS, MALFORMED, Client, Refused, Replica
 from .replicas import Replicas
 
@@ -73,7 +73,9 @@ class HostedBackend:
         votes = np.full(len(query.teachers), NO_VOTE)
         for teacher, estimate in enumerate(latest[2]):
             tokens = list(estimate)
-            scores = query.scale * np.array(list(estimate.values())) + query.bias[tokens]
+            logits, bias = np.array(list(estimate.values())), query.bias[tokens]
+            is_plausible = plausible(logits, bias, reach(query.min_p))
+            scores = np.where(is_plausible, query.scale * logits + bias, -np.inf)
             if query.secret is not None:
                 scores += query.secret.gumbel(size=len(tokens))
             if np.isfinite(scores.max(initial=-np.inf)):

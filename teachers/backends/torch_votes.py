@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from .base import NO_VOTE
+from .base import NO_VOTE, reach
 
 _BLOCK = 128
 
@@ -30,6 +30,50 @@ def top_tokens(logit_tiles: Iterable[Tensor], scales: Tensor, biases: Tensor) ->
     top, tile = torch.stack(tops).max(dim=0)
     token = torch.stack(tokens).gather(0, tile[None])[0]
     return torch.where(top.isfinite(), token, NO_VOTE).view(len(biases), -1)
+
+
+def top_plausible_tokens(
+    logit_tiles: Iterable[Tensor], scales: Tensor, biases: Tensor, reaches: Tensor
+) -> Tensor:
+    """`top_tokens` among those within `reaches`, [queries], of the top. Overwrites the tiles.
+
+    Few blocks hold such a token. Those within reach of the top so far are kept, and sifted last.
+    """
+    biases = _in_blocks(biases)
+    barred = torch.where(biases.isneginf(), biases, 0)
+    floors, kept, first = biases.new_tensor(-torch.inf), [], 0
+    for tile in logit_tiles:
+        logits = _in_blocks(tile.float()).unflatten(0, (len(biases), -1))
+        tops = logits.add_(barred[:, None, first : first + logits.shape[2]]).amax(dim=3)
+        floors = torch.maximum(floors, tops.amax(dim=2) - reaches[:, None])
+        query, teacher, block = (tops >= floors[..., None]).nonzero(as_tuple=True)
+        kept.append((query, teacher, first + block, logits[query, teacher, block]))
+        first += logits.shape[2]
+    query, teacher, block, logits = map(torch.cat, zip(*kept, strict=True))
+    logits.masked_fill_(logits < floors[query, teacher, None], -torch.inf)
+    best, within_block = torch.addcmul(biases[query, block], logits, scales[query, None]).max(dim=1)
+    scores = biases.new_full((*floors.shape, first), -torch.inf)
+    tokens = torch.zeros_like(scores, dtype=torch.int64)
+    scores[query, teacher, block] = best
+    tokens[query, teacher, block] = block * _BLOCK + within_block
+    top, block = scores.max(dim=2, keepdim=True)
+    is_sound = top[..., 0].isfinite() & (floors < torch.inf)
+    return torch.where(is_sound, tokens.gather(2, block)[..., 0], NO_VOTE)
+
+
+def _in_blocks(rows: Tensor) -> Tensor:
+    if short := -rows.shape[1] % _BLOCK:
+        rows = torch.nn.functional.pad(rows, (0, short), value=-torch.inf)
+    return rows.unflatten(1, (-1, _BLOCK))
+
+
+def scores_of(logits: Tensor, scale: float, bias: Tensor, min_p: float) -> Tensor:
+    """A query's scores, from whole rows of logits."""
+    scores = torch.add(bias, logits, alpha=scale)
+    if min_p:
+        top = logits.masked_fill(bias.isneginf(), -torch.inf).amax(dim=-1, keepdim=True)
+        scores.masked_fill_(logits < top.float() - reach(min_p), -torch.inf)
+    return scores
 
 
 def drawn_tokens(scores: Tensor, uniforms: Tensor) -> Tensor:

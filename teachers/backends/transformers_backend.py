@@ -11,13 +11,14 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from . import own_cache, shared_attention
-from .base import Capacity, Floats, Query, Tokens, Votes
+from .base import NO_VOTE, Capacity, Floats, Query, Tokens, Votes, reach
 from .loading import ConfigFacts
 from .torch_ensemble import ModelPath, TorchEnsemble
-from .torch_votes import drawn_tokens, top_tokens
+from .torch_votes import drawn_tokens, scores_of, top_plausible_tokens, top_tokens
 
 _CPU_MEMORY_LIMIT = 4 * 2**30
 _MOST_RECORDS = 8  # each attends over the columns of all, so more would waste time
+_WIDEST_REACH_IN_TILES = 8  # past it, most logits would be kept until the last tile
 _WHOLE_ROWS = 128  # of logits at once, where a vote or a distribution needs them
 
 
@@ -59,26 +60,35 @@ class TransformersBackend(ConfigFacts):
         votes = [np.empty(query.teachers.size, dtype=np.int64) for query in queries]
         for ensemble, indices in _grouped(query.teachers for query in queries):
             asked = [queries[index] for index in indices]
-            scales = self._on_device([query.scale for query in asked])
             biases = self._on_device(np.array([query.bias for query in asked]))
             for teachers, states in ensemble.states([tuple(query.prefix) for query in asked]):
-                if all(query.secret is None for query in asked):
-                    chosen = top_tokens(self._path.logits(states.flatten(0, 1)), scales, biases)
-                else:
-                    chosen = torch.stack(list(map(self._one_query, asked, states, biases)))
+                chosen = self._chosen(asked, states, biases)
                 for index, row in zip(indices, chosen.cpu().numpy(), strict=True):
                     votes[index][teachers] = row
         return votes
 
-    def _one_query(self, query: Query, states: Tensor, bias: Tensor) -> Tensor:
-        if query.secret is None:
-            scale = self._on_device([query.scale])
-            return top_tokens(self._path.logits(states), scale, bias[None])[0]
+    def _chosen(self, asked: Sequence[Query], states: Tensor, biases: Tensor) -> Tensor:
+        if all(query.secret is None for query in asked):
+            tiles = self._path.logits(states.flatten(0, 1))
+            scales = self._on_device([query.scale for query in asked])
+            reaches = [reach(query.min_p) for query in asked]
+            if not any(query.min_p for query in asked):
+                return top_tokens(tiles, scales, biases)
+            if max(reaches) <= _WIDEST_REACH_IN_TILES:
+                return top_plausible_tokens(tiles, scales, biases, self._on_device(reaches))
+        return torch.stack(list(map(self._from_whole_rows, asked, states, biases)))
+
+    def _from_whole_rows(self, query: Query, states: Tensor, bias: Tensor) -> Tensor:
         chosen = []
         for logits in self._whole_logits(states):
             for rows in logits.split(16):  # keeps the temporary scores in the processor's cache
-                uniforms = torch.from_numpy(query.secret.random(len(rows))).to(self._device)
-                chosen.append(drawn_tokens(torch.add(bias, rows, alpha=query.scale), uniforms))
+                scores = scores_of(rows, query.scale, bias, query.min_p)
+                if query.secret is None:
+                    top, token = scores.max(dim=1)
+                    chosen.append(torch.where(top.isfinite(), token, NO_VOTE))
+                else:
+                    uniforms = torch.from_numpy(query.secret.random(len(rows))).to(self._device)
+                    chosen.append(drawn_tokens(scores, uniforms))
         return torch.cat(chosen)
 
     @torch.inference_mode()

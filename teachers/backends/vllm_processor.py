@@ -7,18 +7,26 @@ prompts of unequal length would vote independently.
 import math
 import os
 from collections import OrderedDict, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from .torch_votes import drawn_tokens
-from .vllm_wire import BIAS, DRAW, KEY, MISS, SCALE, STEADINESS, decode_bias, is_steady
+from .torch_votes import drawn_tokens, scores_of
+from .vllm_wire import BIAS, DRAW, KEY, MIN_P, MISS, SCALE, STEADINESS, decode_bias, is_steady
 
 _BIASES_KEPT = 128
 _ROWS_PER_TILE = 32  # vLLM's memory profile does not know of these temporaries
+
+
+class _Order(NamedTuple):
+    key: str
+    scale: float
+    miss: int
+    draws: bool
+    min_p: float
 
 
 class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
@@ -26,7 +34,7 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         self._device, self._size = req_states.device, req_states.vocab_size
         self._biases: OrderedDict[str, Tensor] = OrderedDict()
         self._is_steady = is_steady(vllm_config)
-        self._orders: dict[int, tuple[str, float, int, bool]] = {}
+        self._orders: dict[int, _Order] = {}
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
@@ -35,8 +43,9 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         if KEY not in arguments:
             return
         try:
-            _, scale, _, _ = _order(arguments)
-            if not math.isfinite(scale) or (BIAS in arguments and not decode_bias(arguments).size):
+            order = _order(arguments)
+            is_empty = BIAS in arguments and not decode_bias(arguments).size
+            if is_empty or not math.isfinite(order.scale) or not 0 <= order.min_p <= 1:
                 raise ValueError
         except (KeyError, OverflowError, TypeError, ValueError):
             raise ValueError("malformed hotpate arguments") from None
@@ -47,13 +56,13 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         if KEY not in arguments:
             return False
         self._orders[req_idx] = order = _order(arguments)
-        if BIAS in arguments and order[0] not in self._biases:
+        if BIAS in arguments and order.key not in self._biases:
             bias, given = (
                 torch.full((self._size,), -torch.inf),
                 decode_bias(arguments)[: self._size],
             )
             bias[: len(given)] = torch.tensor(given)
-            self._biases[order[0]] = bias.to(self._device)
+            self._biases[order.key] = bias.to(self._device)
             if len(self._biases) > _BIASES_KEPT:
                 self._biases.popitem(last=False)
         return True
@@ -67,21 +76,22 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
                 rows_by_order[self._orders[slot]].append(row)
         for order, rows in rows_by_order.items():
             for index in torch.tensor(rows, device=logits.device).split(_ROWS_PER_TILE):
-                votes = self._votes(logits[index, : self._size], *order)
+                votes = self._votes(logits[index, : self._size], order)
                 logits[index] = -torch.inf
                 logits[index, votes] = 0
         return logits
 
-    def _votes(self, logits: Tensor, key: str, scale: float, miss: int, draws: bool) -> Tensor:
-        if key in self._biases:
-            scores = torch.add(self._biases[key], logits, alpha=scale)
-            return _choose(scores.masked_fill_(scores.isnan(), -torch.inf), draws)
-        token = int(self._is_steady) if key == STEADINESS[KEY] else miss % self._size
+    def _votes(self, logits: Tensor, order: _Order) -> Tensor:
+        if order.key in self._biases:
+            scores = scores_of(logits, order.scale, self._biases[order.key], order.min_p)
+            return _choose(scores.masked_fill_(scores.isnan(), -torch.inf), order.draws)
+        token = int(self._is_steady) if order.key == STEADINESS[KEY] else order.miss % self._size
         return torch.full((len(logits),), token, device=logits.device)
 
 
-def _order(arguments: dict[str, Any]) -> tuple[str, float, int, bool]:
-    return str(arguments[KEY]), float(arguments[SCALE]), int(arguments[MISS]), bool(arguments[DRAW])
+def _order(arguments: dict[str, Any]) -> _Order:
+    key, scale, miss, draws = (arguments[name] for name in (KEY, SCALE, MISS, DRAW))
+    return _Order(str(key), float(scale), int(miss), bool(draws), float(arguments.get(MIN_P, 0)))
 
 
 def _choose(scores: Tensor, draws: bool) -> Tensor:

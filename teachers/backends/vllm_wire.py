@@ -20,8 +20,8 @@ import numpy as np
 from .base import Floats, Query
 
 PROCESSOR = "hotpate.teachers.backends.vllm_processor:VoteProcessor"
-KEY, SCALE, BIAS, MISS, DRAW = (
-    f"hotpate_{name}" for name in ("key", "scale", "bias", "miss", "draw")
+KEY, SCALE, BIAS, MISS, DRAW, MIN_P = (
+    f"hotpate_{name}" for name in ("key", "scale", "bias", "miss", "draw", "min_p")
 )
 
 
@@ -36,6 +36,7 @@ class Order:
         miss = secrets.randbelow(len(query.bias))
         draw = int(query.secret is not None)
         by_key = {KEY: secrets.token_hex(12), SCALE: float(query.scale), MISS: miss, DRAW: draw}
+        by_key[MIN_P] = float(query.min_p)
         encoded = base64.b64encode(query.bias.astype("<f4").tobytes()).decode()
         with_bias = {**by_key, BIAS: encoded}
         return cls(with_bias, with_bias, None) if draw else cls(by_key, with_bias, miss)

@@ -341,18 +341,38 @@ def test_the_size_in_a_receipt_is_the_noisy_count(run):
     assert len(sizes) > 1
 
 
-def test_novelty_steers_records_away_from_earlier_ones(run):
-    def distinct(novelty):
-        options = {
-            "temperature": 0.001,
-            "guidance": 1,
-            "num_records": 4,
-            "seed": 0,
-            "epsilon": math.inf,
-        }
-        return len(set(run(["the same"] * 3, novelty=novelty, **options).texts))
+def greedy(run, **options):
+    fixed = {"temperature": 0.001, "guidance": 1, "min_p": 1, "num_records": 4, "seed": 0}
+    return run(["the same"] * 3, **{"epsilon": math.inf, **fixed, **options})
 
-    assert distinct(0) == 1 < distinct(1e5)
+
+def test_novelty_steers_records_away_from_earlier_ones(run):
+    assert len(set(greedy(run, novelty=0).texts)) == 1
+    assert len(set(greedy(run, novelty=1e5).texts)) == 4
+
+
+def test_a_repeat_is_written_again_but_never_costs_a_record(run):
+    kept, redone = (greedy(run, novelty=novelty, max_tokens=1) for novelty in (0, 1e-9))
+    assert kept.texts == redone.texts == kept.texts[:1] * 4
+    assert kept.receipt["groups"][0]["attempts"] == [4]
+    assert 4 < redone.receipt["groups"][0]["attempts"][0] <= 2 * 4 + 3
+    tight = {"epsilon": 1e5, "records": 3, "teachers": 3, "max_attempts": 4}
+    assert greedy(run, novelty=1e-9, max_tokens=1, **tight).texts == kept.texts
+
+
+def test_repeats_that_were_set_aside_are_released_if_the_budget_runs_out(run, monkeypatch):
+    monkeypatch.setattr(Gaussian, "tokens", 100)  # as when failed attempts outrun the plan
+    tight = {"epsilon": 1e5, "records": 3, "teachers": 3, "max_attempts": 4}
+    assert len(greedy(run, novelty=1e-9, max_tokens=1, **tight).texts) == 4
+
+
+def test_min_p_of_one_leaves_teachers_and_the_public_prompt_only_their_favourite(run):
+    def texts(data, min_p):
+        options = {"epsilon": math.inf, "num_records": 3, "novelty": 0, "teachers": 3}
+        return set(run(data, min_p=min_p, **options).texts)
+
+    for data in (["the same"] * 3, []):
+        assert len(texts(data, 1)) == 1 < len(texts(data, 0))
 
 
 @pytest.mark.filterwarnings("error:wrote")

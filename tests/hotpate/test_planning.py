@@ -86,8 +86,16 @@ def test_a_block_is_planned_for_thousands_and_refused_for_hundreds(cli, aggregat
 def test_it_takes_small_cohorts_where_they_suffice_and_larger_ones_for_more_text():
     few, many = (planned([10_000], epsilon=8, num_records=count) for count in (100, 5000))
     assert few.groups[0].mechanism.teachers == 64
-    assert 64 < many.groups[0].mechanism.teachers < 2000
+    assert 64 < many.groups[0].mechanism.teachers <= 2000
     assert many.full_length_records >= many.records == 5000
+
+
+def test_where_data_allows_cohorts_have_room_to_look_again():
+    roomy, bare = (planned([4000], epsilon=4, looks=n).groups[0] for n in (16, 1))
+    assert roomy.mechanism.steps_per_cohort >= 2 * 64 * roomy.quota(0)
+    assert 64 * bare.quota(0) <= bare.mechanism.steps_per_cohort < 2 * 64 * bare.quota(0)
+    assert roomy.mechanism.teachers > bare.mechanism.teachers
+    assert planned([5000], epsilon=4, max_attempts=64, num_records=20).full_length_records >= 20
 
 
 def test_spare_budget_lowers_the_noise():

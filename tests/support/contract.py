@@ -40,9 +40,12 @@ def gumbel(attempt):
     return shared_gumbel(5, 0, attempt, SIZE)
 
 
-def asked(backend, teachers, steps):
+def asked(backend, teachers, steps, min_p=0):
     """Each step is a list of (lane, prefix, bias), all asked in one call."""
-    calls = ([Query(teachers, p, SCALE, b, lane=lane) for lane, p, b in step] for step in steps)
+    calls = (
+        [Query(teachers, p, SCALE, b, lane=lane, min_p=min_p) for lane, p, b in step]
+        for step in steps
+    )
     return [[votes.tolist() for votes in backend.votes(queries)] for queries in calls]
 
 
@@ -68,6 +71,25 @@ class Contract:
             [("a", prefix[:1], gumbel(14)), ("c", [], gumbel(15))],
         ]
         assert asked(backend, loaded(backend, few), steps) == self.expected(steps, few)
+
+    def test_min_p_keeps_votes_near_each_teacher_s_likeliest_allowed_token(self, backend):
+        prefix, few = cohort()[2], slice(6, 10)
+        (log_p,) = reference().log_probabilities([(loaded(reference(), few), prefix)], 1)
+        bias = 3 * gumbel(20)
+        bias[log_p[0].argmax()] = log_p[:, log_p[0].argmax()] = -np.inf
+        scores = SCALE * log_p + bias
+        is_near = log_p >= log_p.max(axis=1, keepdims=True) + np.log(0.3)
+        expected = np.where(is_near, scores, -np.inf).argmax(axis=1).tolist()
+        assert expected != scores.argmax(axis=1).tolist()
+        teachers = loaded(backend, few)
+        assert asked(backend, teachers, [[("record", prefix, bias)]], min_p=0.3) == [[expected]]
+        secret = np.random.default_rng()
+        (drawn,) = backend.votes([Query(teachers, prefix, 0.1, bias, secret, min_p=0.3)])
+        assert is_near[range(4), drawn].all()
+
+    def test_a_min_p_near_zero_changes_no_vote(self, backend):
+        step, few = five_steps()[1:2], slice(6, 10)
+        assert asked(backend, loaded(backend, few), step, min_p=1e-30) == self.expected(step, few)
 
     def test_one_teacher_less_changes_no_other_vote(self, backend):
         step = five_steps()[2:3]

@@ -5,17 +5,17 @@ import pytest
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import BudgetExhausted, Ledger
-from hotpate.aggregators.base import Ballot
+from hotpate.aggregators.base import Ballot, Leeway
 from hotpate.aggregators.gaussian import Gaussian
 from hotpate.aggregators.guided import Guided
 from hotpate.noise import Noise
-from hotpate.pacing import Pace
 
 SIGMA, CLASSES = 10, 200
 
 
-def ballot(votes, spare):
-    return Ballot(np.bincount([7] * votes, minlength=CLASSES), np.zeros(CLASSES), spare=spare)
+def ballot(votes, spare, has_teachers=False):
+    counts = np.bincount([7] * votes, minlength=CLASSES)
+    return Ballot(counts, np.zeros(CLASSES), leeway=Leeway(spare, has_teachers))
 
 
 def opened(steps=10**6, noise=None):
@@ -48,7 +48,7 @@ def test_a_free_second_look_fails_that_check(monkeypatch):
         def aggregate(votes):
             account.charge(self.step_cost)
             look = lambda: self.add_noise(votes.counts, noise)  # noqa: E731
-            return self._answer(look, votes.public_scores, votes.spare, noise)
+            return self._answer(look, votes.public_scores, votes.leeway, noise)
 
         return aggregate
 
@@ -80,13 +80,12 @@ def test_looks_stop_at_the_last_step_and_still_answer():
         aggregate(ballot(80, spare=0))
 
 
-def test_nothing_is_spare_until_records_prove_short():
-    pace = Pace(max_tokens=64)
-    assert pace.spare(640, under_way=[0], waiting=9) == 0
-    for length in (64, 64):
-        pace.note(length)
-    assert pace.spare(512 - 10, under_way=[10], waiting=7) == 0
-    for _ in range(20):
-        pace.note(10)
-    assert pace.spare(512, under_way=[0], waiting=7) > 4
-    assert pace.spare(100, under_way=[20, 5], waiting=0) == 0  # these two may yet grow long
+def test_faint_evidence_overrules_the_public_vote_only_once_teachers_have_been_heard():
+    aggregate, _ = opened()
+    doubted, trusted = (
+        [aggregate(ballot(30, 0, has_teachers)) for _ in range(300)] for has_teachers in (0, 1)
+    )
+    assert sum(answer.token == 0 for answer in doubted) > 100
+    assert sum(answer.token == 0 for answer in trusted) < 10
+    assert sum(a.token == 7 for a in trusted) > sum(a.token == 7 for a in doubted) + 20
+    assert np.mean([aggregate(ballot(0, 0, True)).heard for _ in range(300)]) < 0.06
