@@ -26,7 +26,7 @@ METHODS = ("guided", "rival", "argmax", "between", "gnmax")
 MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
 RECORDS = {"hidden": 48, "shown": 24}
 MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 20, 96, 16
-MIXED_TOKENS = 16  # enough to tell a record's kind, and few enough for `weighted` to afford
+MIXED_TOKENS = 12  # enough to tell a record's kind, and few enough for `weighted` to afford
 
 
 def write(method: str, data: Any, out: Path, **options: Any) -> None:

@@ -35,7 +35,7 @@ def test_records_counts_and_prompts(inspect):
     counts = facts["counts"]
     assert (counts["undeclared_label"], counts["without_text"], facts["cut_short"]) == (1, 1, 1)
     assert any(
-        prompt.endswith("Notes (a)\nOriginal: NA\nParaphrase:") for prompt in facts["prompts"]
+        prompt.endswith("Notes (a)\n\nOriginal: NA\nParaphrase:") for prompt in facts["prompts"]
     )
 
 
