@@ -35,7 +35,8 @@ class Prior:
         The teachers may vote for a token that the public prompt passes over, but seldom for its
         luck alone, so such a token gets only half of its `gumbel`.
         """
-        scores = log_public + np.where(is_plausible, gumbel, gumbel / 2).astype(np.float64)
+        luck = np.where(is_plausible, gumbel, gumbel / 2)
+        scores: NDArray[np.float64] = np.add(log_public, luck, dtype=np.float64)
         vote = int(np.where(is_plausible, scores, -np.inf).argmax())
         top = scores[vote]
         taught = {
@@ -46,6 +47,6 @@ class Prior:
         tokens, counts = list(taught), np.array(list(taught.values()))
         expected = top + np.log(_TAUGHT_ODDS * counts / counts.sum())
         scores[tokens] = np.maximum(scores[tokens], expected)
-        scores = np.minimum(scores, np.nextafter(top, -np.inf))
+        scores.clip(max=np.nextafter(top, -np.inf), out=scores)
         scores[vote] = top
         return scores

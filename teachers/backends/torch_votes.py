@@ -64,7 +64,7 @@ def top_plausible_tokens(
 def _in_blocks(rows: Tensor) -> Tensor:
     if short := -rows.shape[1] % _BLOCK:
         rows = torch.nn.functional.pad(rows, (0, short), value=-torch.inf)
-    return rows.unflatten(1, (-1, _BLOCK))
+    return torch.unflatten(rows, 1, (-1, _BLOCK))
 
 
 def scores_of(logits: Tensor, scale: float, bias: Tensor, min_p: float) -> Tensor:

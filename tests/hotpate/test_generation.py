@@ -342,7 +342,7 @@ def test_the_size_in_a_receipt_is_the_noisy_count(run):
 
 
 def greedy(run, **options):
-    fixed = {"temperature": 0.001, "guidance": 1, "min_p": 1, "num_records": 4, "seed": 0}
+    fixed = {"looks": 1, "guidance": 1, "min_p": 1, "num_records": 4, "seed": 0}
     return run(["the same"] * 3, **{"epsilon": math.inf, **fixed, **options})
 
 
@@ -366,6 +366,7 @@ def test_repeats_that_were_set_aside_are_released_if_the_budget_runs_out(run, mo
     assert len(greedy(run, novelty=1e-9, max_tokens=1, **tight).texts) == 4
 
 
+@pytest.mark.filterwarnings("ignore:.*fewer than the teachers")
 def test_min_p_of_one_leaves_teachers_and_the_public_prompt_only_their_favourite(run):
     def texts(data, min_p):
         options = {"epsilon": math.inf, "num_records": 3, "novelty": 0, "teachers": 3}

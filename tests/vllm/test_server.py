@@ -188,7 +188,7 @@ def test_when_the_last_replica_fails_nothing_is_charged_for_that_step(
             return (401, {}, "") if len(batches) > 2 else None
 
         front.fault = fault
-        assert generate("--url", front.url)[0] == 2
+        assert generate("--url", front.url, "--looks=1")[0] == 2
     receipt = json.loads((tmp_path / "out/receipt.json").read_text())
     (group,) = receipt["groups"]
     assert (receipt["complete"], group["attempts"]) == (False, [2])
