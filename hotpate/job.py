@@ -41,6 +41,9 @@ class Job:
             state["seed"],
             progress.advance,
         )
+        for text, cohort in state.texts():
+            label = self.plan.turns[cohort][1].label
+            writer.recall(label, text, model.prompts[label].opening(text))
         written = len(lines := state.lines())
         output.begin(lines, self._receipt(written))
         complete = False

@@ -140,6 +140,12 @@ class RunState:
         with self._transaction():
             return [line for (line,) in self._db.execute("SELECT line FROM lines ORDER BY number")]
 
+    def texts(self) -> list[tuple[str, int]]:
+        """Of the finished records, each with its cohort's number."""
+        with self._transaction():
+            rows = self._db.execute("SELECT line, cohort FROM lines").fetchall()
+        return [(json.loads(line)["text"], cohort) for line, cohort in rows]
+
     def close(self) -> None:
         self._db.close()
 

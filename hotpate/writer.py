@@ -18,7 +18,7 @@ from .pacing import Outlook, Pace
 from .prior import Prior
 from .samplers import shared_gumbel
 from .settings import Settings
-from .teachers.backends.base import Backend, Floats, Query, plausible, reach
+from .teachers.backends.base import Backend, Floats, Query, Tokens, plausible, reach
 from .teachers.prompts import Vocabulary
 
 _STEPS_TO_FILL = 8
@@ -98,6 +98,12 @@ class Writer:
         )
         self._novelty = Novelty(self.settings.novelty)
         self._prior = Prior()
+
+    def recall(self, label: str | None, text: str, tokens: Tokens) -> None:
+        """A record that was released before a crash, for later ones to differ from."""
+        self._novelty.is_repeat(label, text)
+        for length, token in enumerate(tokens):
+            self._novelty.note(label, tokens[:length], token)
 
     def records(self, cohorts: Iterator[Cohort]) -> Iterator[tuple[str, str | None, int]]:
         """Texts with their labels and cohorts. A record that the budget cannot finish is lost."""

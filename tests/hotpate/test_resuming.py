@@ -1,6 +1,7 @@
 import csv
 import errno
 import json
+import math
 import shutil
 import sqlite3
 import stat
@@ -8,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from models import REAL_MODEL
 
 import hotpate
 from hotpate import counting, generation, output
@@ -65,6 +67,13 @@ def assert_resumes(run, earlier, **options):
     assert verify("out").problems == []
     assert not Path("out.private").exists()
     return result
+
+
+def test_a_resumed_run_steers_away_from_the_records_before_it(run, stopped):
+    greedy = {"epsilon": math.inf, "min_p": 1, "guidance": 1, "novelty": 30, "max_tokens": 1}
+    greedy |= {"data": ["the same"] * 3, "teachers": 3, "model": REAL_MODEL, "seed": 0}
+    stopped(**greedy)
+    assert len(set(run(resume=True, **greedy).texts)) == 6
 
 
 def test_ctrl_c_leaves_whole_records_a_true_receipt_and_private_state_apart(run, stopped):
