@@ -44,6 +44,7 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
     examples = defaultdict(list)
     for record in released.records:
         examples[record.get("label")].append(record["text"])
+    earlier = [(record.get("label"), record["text"]) for record in released.records]
     shares = apportion(wanted, [len(texts) for texts in examples.values()])
     missing = Counter(dict(zip(examples, shares, strict=True)))
     seen = {record["text"].casefold() for record in (*released.records, *released.expanded)}
@@ -59,9 +60,8 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
     def candidates(model: LanguageModel) -> Iterator[tuple[str, str | None]]:
         # A round ends before the next is ordered, or the quickest records would fill the places.
         for _ in range(_ROUNDS):
-            yield from write_freely(
-                replace(settings, seed=int(rng.integers(2**48))), model, orders(model)
-            )
+            seeded = replace(settings, seed=int(rng.integers(2**48)))
+            yield from write_freely(seeded, model, orders(model), earlier)
 
     templates = templates_by_label(settings, "student_template.txt")
     with closing(load_language_model(settings, templates)) as model, progress.bar(wanted):

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .aggregators.base import public_vote
+from .aggregators.base import Answer, Ballot, public_vote
 from .language_model import LanguageModel
 from .noise import Noise
 from .settings import Settings
@@ -28,19 +28,35 @@ def settings_like(receipt: dict[str, Any], given: dict[str, Any], *also: str) ->
 
 
 def write_freely(
-    settings: Settings, model: LanguageModel, orders: Iterable[tuple[str | None, Tokens, int]]
+    settings: Settings,
+    model: LanguageModel,
+    orders: Iterable[tuple[str | None, Tokens, int]],
+    earlier: Iterable[tuple[str | None, str]] = (),
 ) -> Iterator[tuple[str, str | None]]:
-    """An order is a label, a prompt, and how many records to write after it."""
+    """An order is a label, a prompt, and how many records to write after it.
+
+    Guidance leans away from the label's public prompt, and novelty from the `earlier` texts.
+    """
 
     def cohorts() -> Iterator[Cohort]:
         for number, (label, prompt, quota) in enumerate(orders):
-            shared = model.prompts[label].shared
-            public, nobody = (
-                model.backend.load(prompts, shared, settings.max_tokens)
-                for prompts in ([prompt], [])
+            builder = model.prompts[label]
+            is_guided = settings.guidance != 1 and prompt != builder.public
+            public, teachers = (
+                model.backend.load(prompts, builder.shared, settings.max_tokens)
+                for prompts in (([builder.public], [prompt]) if is_guided else ([prompt], []))
             )
-            yield Cohort(number, label, quota, 1, math.inf, public, nobody, public_vote, Tally())
+            yield Cohort(number, label, quota, 1, math.inf, public, teachers, _sole_vote, Tally())
 
     seed = secrets.randbits(48) if settings.seed is None else settings.seed
     writer = Writer(settings, model.backend, model.vocabulary, Noise(), seed, lambda: None)
+    for label, text in earlier:
+        writer.recall(label, text, model.prompts[label].opening(text))
     return ((text, label) for text, label, _ in writer.records(cohorts()))
+
+
+def _sole_vote(ballot: Ballot) -> Answer:
+    """It adds no noise, and so is for prompts that are public."""
+    if not ballot.counts.any():
+        return public_vote(ballot)
+    return Answer(int(ballot.counts.argmax()), heard=False)

@@ -100,7 +100,7 @@ class Writer:
         self._prior = Prior()
 
     def recall(self, label: str | None, text: str, tokens: Tokens) -> None:
-        """A record that was released before a crash, for later ones to differ from."""
+        """A record that is already out, for later ones to differ from."""
         self._novelty.is_repeat(label, text)
         for length, token in enumerate(tokens):
             self._novelty.note(label, tokens[:length], token)

@@ -6,7 +6,10 @@ from ..output import EXPANDED
 from ..settings import MODEL
 from .options import Commands, add_command, add_settings, given_settings
 
-_ALSO = ("describe", "template", "temperature", "min_p", "max_tokens", "prompt_format", "seed")
+_ALSO = (
+    *("describe", "template", "max_tokens", "prompt_format"),
+    *("temperature", "guidance", "min_p", "seed"),
+)
 
 
 def register(commands: Commands) -> None:

@@ -6,11 +6,13 @@ from models import REAL_MODEL, clinic_messages
 
 import hotpate
 from hotpate import job
+from hotpate.expansion import expand
 from hotpate.verification import verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
 
 THEMES = ("sleep", "refill")
+SLEEP_WORDS = ("sleep", "night", "wake", "bed", "tired")
 
 
 def saved(path, rows):
@@ -84,7 +86,16 @@ def test_the_student_opens_no_private_data_and_leaves_the_receipt_alone(cli, rel
     assert sorted(record["label"] for record in records[:6]) == ["refill"] * 3 + ["sleep"] * 3
     assert len({record["text"] for record in records}) == 8
     sleep = " ".join(record["text"] for record in records[:6] if record["label"] == "sleep")
-    assert any(word in sleep for word in ("sleep", "night", "wake", "bed", "tired"))
+    assert any(word in sleep for word in SLEEP_WORDS)
+
+
+def test_guidance_sets_how_closely_the_student_follows_its_examples(released):
+    def records_about_sleep(**options):
+        written = expand(released, 8, quiet=True, model=REAL_MODEL, min_p=0, seed=0, **options)
+        return sum(any(word in record["text"] for word in SLEEP_WORDS) for record in written)
+
+    assert records_about_sleep(guidance=0.01) == 0
+    assert records_about_sleep() >= 2
 
 
 def test_records_that_the_receipt_does_not_vouch_for_are_refused(cli, released):

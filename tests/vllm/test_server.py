@@ -112,6 +112,11 @@ def test_generate_writes_records_and_a_verified_receipt(
     assert cli("verify", tmp_path / "out")[0] == 0
     assert not any(text in servers[server].log.read_text() for text in clinic_messages("sleep"))
 
+    student = ("--url", servers[server].url, "--access", access, "--num-records=1")
+    status, _, err = cli("expand", tmp_path / "out", *student)
+    assert status == 0, err
+    assert json.loads((tmp_path / "out/expanded.jsonl").read_text())["expanded"]
+
 
 def test_a_replica_without_the_processor_is_found_before_any_spending(generate, servers, tmp_path):
     status, _, err = generate("--url", servers["first"].url, "--url", servers["plain"].url)
