@@ -40,7 +40,8 @@ def main() -> None:
     prompts = [builder.prompt([text]) for text in (*texts, f"{max(texts, key=len)} Please call.")]
     pair = [model.backend.load(some, builder.shared, 8) for some in (prompts[:-1], prompts)]
 
-    scale = settings.guidance / settings.temperature
+    public = model.backend.load([builder.public], builder.shared, 8)
+    scale, min_p = settings.guidance / settings.temperature, settings.min_p
     prefix: list[int] = []
     moved, largest = 0, 0.0
     for position in range(8):
@@ -49,12 +50,12 @@ def main() -> None:
             for each in pair
         )
         largest = max(largest, float(np.abs(without - with_one).max()))
+        prior = model.backend.log_probabilities([(public, prefix)], 1 / settings.temperature)[0][0]
+        bias = (1 - settings.guidance) * prior + model.vocabulary.mask(prefix)
         for draw in range(arguments.draws):
             gumbel = shared_gumbel(0, position, draw, size)
-            before, after = (
-                model.backend.votes([Query(each, prefix, scale, gumbel)])[0][: len(texts)]
-                for each in pair
-            )
+            queries = [Query(each, prefix, scale, bias + gumbel, min_p=min_p) for each in pair]
+            before, after = (model.backend.votes([query])[0][: len(texts)] for query in queries)
             moved += int((before != after).sum())
         prefix.append(int(np.bincount(before).argmax()))
     total = 8 * arguments.draws * len(texts)
