@@ -2,6 +2,7 @@
 
     python scripts/bench_quality.py --data DIR --out DIR [--only 'guided-8-*'] [--json]
 
+--labels and --describe fit it to other data with the columns `text` and `category`.
 Each run is a part with a folder in --out. Finished parts are kept, and unfinished ones resumed.
 The report covers the parts that are there. The scores use real data freely, and are not private.
 """
@@ -22,11 +23,16 @@ from quality_data import INTENTS, Dataset
 import hotpate
 from hotpate.expansion import expand
 
-METHODS = ("guided", "rival", "argmax", "between", "gnmax")
+METHODS = ("guided", "rival", "argmax", "between", "gnmax", "classic")
 MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
 RECORDS = {"hidden": 48, "shown": 24}
 MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 20, 96, 16
 MIXED_TOKENS = 12  # enough to tell a record's kind, and few enough for `weighted` to afford
+# Any other method is the aggregator of that name.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "clusters": {"clusters": CLUSTERS},
+    "classic": {"aggregator": "gnmax", "guidance": 1, "min_p": 0, "novelty": 0},
+}
 
 
 def write(method: str, data: Any, out: Path, **options: Any) -> None:
@@ -37,7 +43,7 @@ def write(method: str, data: Any, out: Path, **options: Any) -> None:
             out.mkdir(parents=True, exist_ok=True)
             (out / "synthetic.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
         else:
-            chosen = {"clusters": CLUSTERS} if method == "clusters" else {"aggregator": method}
+            chosen = VARIANTS.get(method, {"aggregator": method})
             hotpate.generate(data, out=out, resume=True, **chosen, **options)
     except ValueError as refusal:
         if "cannot write one record" not in str(refusal):
@@ -54,18 +60,14 @@ def write_expanded(source: Path, out: Path) -> None:
     (out / "synthetic.jsonl").write_text("".join(path.read_text() for path in both))
 
 
-def parts(data: Dataset, out: Path, model: str) -> dict[str, Callable[[Path], None]]:
-    same: dict[str, Any] = {
-        "model": model,
-        "describe": "Customer support messages",
-        "max_tokens": 32,
-    }
+def parts(data: Dataset, out: Path, model: str, describe: str) -> dict[str, Callable[[Path], None]]:
+    same: dict[str, Any] = {"model": model, "describe": describe, "max_tokens": 32}
     found: dict[str, Callable[[Path], None]] = {}
     for names, epsilon in product(("hidden", "shown"), (8, 4)):
         options = {
             **same,
             "label_column": "label",
-            "labels": INTENTS,
+            "labels": data.labels,
             "num_records": RECORDS[names],
         }
         options |= {"hide_labels": names == "hidden", "epsilon": epsilon}
@@ -103,6 +105,7 @@ def headline(scores: dict[str, dict[str, Any]]) -> dict[str, float | None]:
         "on_topic": ("guided-8-hidden", "on_topic"),
         "distinct": ("guided-8-hidden", "distinct"),
         "cold_on_topic": ("gnmax-8-hidden", "on_topic"),
+        "classic_on_topic": ("classic-8-hidden", "on_topic"),
         "rival_on_topic": ("rival-8-hidden", "on_topic"),
         "accuracy_gap": ("guided-4-hidden", "accuracy_gap"),
         "rival_accuracy_gap": ("rival-4-hidden", "accuracy_gap"),
@@ -116,13 +119,15 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="has train.csv and test.csv")
     parser.add_argument("--out", type=Path, default=Path("build/quality"))
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--labels", nargs="+", default=INTENTS)
+    parser.add_argument("--describe", default="Customer support messages")
     parser.add_argument("--only", nargs="*", default=["*"], help="patterns of the parts to run")
     parser.add_argument("--no-report", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    data = Dataset(arguments.data)
-    everything = parts(data, arguments.out, arguments.model)
+    data = Dataset(arguments.data, arguments.labels)
+    everything = parts(data, arguments.out, arguments.model, arguments.describe)
     for pattern, (name, run) in product(arguments.only, everything.items()):
         if fnmatch(name, pattern) and not is_done(arguments.out / name):
             run(arguments.out / name)

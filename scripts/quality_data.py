@@ -49,15 +49,16 @@ def _rows(path: Any, column: str) -> Records:
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, labels: list[str]) -> None:
+        self.labels = labels
         self._train = _rows(folder / "train.csv", "category")
         self._held_out = _rows(folder / "test.csv", "category")
         self._clinic = _rows(files("hotpate") / "data/clinic_messages.csv", "theme")
-        self.private = [row for row in self._train if row["label"] in INTENTS]
-        banking = [row["text"] for row in self.private if row["label"] in INTENTS[:4]]
+        self.private = [row for row in self._train if row["label"] in labels]
+        usual = [row["text"] for row in self.private if row["label"] in labels[:4]]
         sleep = [row["text"] for row in self._clinic if row["label"] == "sleep"]
         self.mixed = [
-            *np.random.default_rng(0).permutation(banking)[:MAJORITY].tolist(),
+            *np.random.default_rng(0).permutation(usual)[:MAJORITY].tolist(),
             *sleep[:MINORITY],
         ]
 
@@ -67,13 +68,14 @@ class Dataset:
 
     @cached_property
     def _topic(self) -> Any:
-        """It knows all 77 intents, so a vague record is rarely right by luck."""
+        """It knows all the labels in the file, so a vague record is rarely right by luck."""
         judge = make_pipeline(TfidfVectorizer(), LogisticRegression(max_iter=1000))
         return judge.fit(*([row[key] for row in self._train] for key in ("text", "label")))
 
     @cached_property
     def _test(self) -> Corpus:
-        return Corpus.of([row for row in self._held_out if row["label"] in INTENTS], self._embed)
+        rows = [row for row in self._held_out if row["label"] in self.labels]
+        return Corpus.of(rows, self._embed)
 
     @cached_property
     def _real(self) -> Corpus:
