@@ -40,15 +40,18 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
     described = {"describe": released.receipt["generation"]["describe"] or "Texts"}
     # A host may see records that anybody may see.
     remote = {"allow_remote_host": True} if is_private and given.get("url") else {}
-    settings = settings_like(released.receipt, {**_DEFAULTS, **described, **remote, **given})
+    # Sent as a chat, the default list gets answers to its records, and not more of them.
+    plain = {} if given.get("template") else {"prompt_format": "plain"}
+    defaults = {**_DEFAULTS, **described, **remote, **plain}
+    settings = settings_like(released.receipt, {**defaults, **given})
     examples = defaultdict(list)
     for record in released.records:
         examples[record.get("label")].append(record["text"])
-    earlier = [(record.get("label"), record["text"]) for record in released.records]
     shares = apportion(wanted, [len(texts) for texts in examples.values()])
     missing = Counter(dict(zip(examples, shares, strict=True)))
     seen = {record["text"].casefold() for record in (*released.records, *released.expanded)}
-    rng, progress, written = np.random.default_rng(settings.seed), Progress(quiet), []
+    rng, progress = np.random.default_rng(settings.seed), Progress(quiet)
+    written: Records = []
 
     def orders(model: LanguageModel) -> Iterator[tuple[str | None, Tokens, int]]:
         for label, count in (+missing).items():
@@ -60,7 +63,11 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
     def candidates(model: LanguageModel) -> Iterator[tuple[str, str | None]]:
         # A round ends before the next is ordered, or the quickest records would fill the places.
         for _ in range(_ROUNDS):
+            if not missing.total():
+                return
             seeded = replace(settings, seed=int(rng.integers(2**48)))
+            so_far = (*released.records, *released.expanded, *written)
+            earlier = [(record.get("label"), record["text"]) for record in so_far]
             yield from write_freely(seeded, model, orders(model), earlier)
 
     templates = templates_by_label(settings, "student_template.txt")
@@ -76,6 +83,6 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
                 written.append({"text": text, "label": label})
                 progress.advance(1)
     if len(written) < wanted:
-        message = f"wrote {len(written)} of {wanted}: the rest were repeats; raise --temperature"
-        warnings.warn(message, stacklevel=2)
+        advice = "the rest were repeats; raise --temperature, or lower --min-p"
+        warnings.warn(f"wrote {len(written)} of {wanted}: {advice}", stacklevel=2)
     return written

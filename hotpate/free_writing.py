@@ -42,10 +42,9 @@ def write_freely(
         for number, (label, prompt, quota) in enumerate(orders):
             builder = model.prompts[label]
             is_guided = settings.guidance != 1 and prompt != builder.public
-            public, teachers = (
-                model.backend.load(prompts, builder.shared, settings.max_tokens)
-                for prompts in (([builder.public], [prompt]) if is_guided else ([prompt], []))
-            )
+            base, voters = (builder.public, [prompt]) if is_guided else (prompt, [])
+            public = model.backend.load([base], builder.shared, settings.max_tokens)
+            teachers = model.backend.load(voters, builder.shared, settings.max_tokens)
             yield Cohort(number, label, quota, 1, math.inf, public, teachers, _sole_vote, Tally())
 
     seed = secrets.randbits(48) if settings.seed is None else settings.seed

@@ -53,20 +53,20 @@ def from_data(
                 some = slice(first, first + _TEACHERS_AT_ONCE)
                 teachers = model.backend.load(prompts[some], builder.shared, settings.max_tokens)
                 for index, stem in enumerate(stems):  # which may grow
-                    probs[some, index] = _voted_on(model, settings, teachers, public, stem)
+                    probs[some, index] = voted_on(model, settings, teachers, public, stem)
                     if not first and index + 1 == len(stems) < most:
                         token = _next_token(probs[some, index], rng)
                         stems += [] if model.vocabulary.ends[token] else [[*stem, token]]
                 progress.advance(len(prompts[some]))
         uncut = replace(settings, min_p=0)  # a prior must leave every token a chance
-        priors = np.concatenate([_voted_on(model, uncut, public, public, s) for s in stems])
+        priors = np.concatenate([voted_on(model, uncut, public, public, s) for s in stems])
         texts = prefixes or [model.vocabulary.text(stem) for stem in stems]
         return Ensemble(
             lambda: probs[:, : len(stems)], texts, priors, model.vocabulary.pieces, settings.layout
         )
 
 
-def _voted_on(
+def voted_on(
     model: LanguageModel, settings: Settings, teachers: Any, public: Any, prefix: Tokens
 ) -> Floats:
     """The distributions that the teachers' votes follow, after temperature, guidance and min-p."""

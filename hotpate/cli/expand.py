@@ -17,7 +17,8 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "expand", summary, run)
     parser.usage = "hotpate expand DIR --num-records K [options]"
     parser.epilog = (
-        "The model, description and length default to the run's; the temperature to 0.8."
+        "The model, description and length default to the run's; the temperature to 0.8. "
+        "Without --template, the prompt format defaults to plain."
     )
     parser.add_argument("directory", metavar="DIR", help="the --out of a run")
     parser.add_argument("--num-records", type=int, required=True, metavar="K", help="to add")

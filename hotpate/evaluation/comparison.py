@@ -37,7 +37,8 @@ def compare(
     released = read_released(directory)
     if not released.records:
         raise SettingsError(f"{directory} holds no records; there is nothing to evaluate")
-    settings = settings_like(released.receipt, given, "temperature", "min_p", "novelty")
+    shaping = ("temperature", "guidance", "min_p", "novelty")
+    settings = settings_like(released.receipt, given, *shaping)
     if released.receipt["generation"]["template"] == "custom" and not settings.template:
         raise SettingsError("the run had a template of its own; pass it with --template")
     if settings.label_column and not settings.labels:

@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from models import REAL_MODEL, clinic_messages
+from models import CHAT_MODEL, REAL_MODEL, clinic_messages
 
 import hotpate
 from hotpate import job
@@ -96,6 +96,21 @@ def test_guidance_sets_how_closely_the_student_follows_its_examples(released):
 
     assert records_about_sleep(guidance=0.01) == 0
     assert records_about_sleep() >= 2
+
+
+def test_a_chat_model_continues_the_list_and_does_not_answer_it(released):
+    def written_with(**options):
+        (released / "expanded.jsonl").unlink(missing_ok=True)
+        return expand(released, 1, quiet=True, model=CHAT_MODEL, max_tokens=5, seed=0, **options)
+
+    assert (
+        written_with() == written_with(prompt_format="plain") != written_with(prompt_format="chat")
+    )
+
+
+def test_the_student_steers_away_from_what_it_wrote_before(released):
+    calls = [expand(released, 2, quiet=True, min_p=1, seed=0) for _ in range(3)]
+    assert len({record["text"] for written in calls for record in written}) == 6
 
 
 def test_records_that_the_receipt_does_not_vouch_for_are_refused(cli, released):

@@ -5,6 +5,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _SMALL = {
     "hidden_size": 32,

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from models import REAL_MODEL
+from models import CHAT_MODEL, REAL_MODEL
 from transformers import AutoTokenizer
 
 from hotpate.language_model import templates_by_label
@@ -16,7 +16,7 @@ TEMPLATE = Template.parse('Notes {"a": 1}\n- "{record}"\nAnother:\n')
 
 @pytest.fixture(scope="module")
 def chat_tokenizer():
-    return AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return AutoTokenizer.from_pretrained(CHAT_MODEL)
 
 
 def builder(tokenizer, template=TEMPLATE, chat=False, room=500, max_record_tokens=50):
