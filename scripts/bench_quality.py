@@ -114,6 +114,16 @@ def headline(scores: dict[str, dict[str, Any]]) -> dict[str, float | None]:
     return {name: scores.get(part, {}).get(key, [None])[0] for name, (part, key) in sources.items()}
 
 
+def claim(arguments: argparse.Namespace) -> None:
+    """Kept parts are scored as this benchmark's, so a folder must serve only one."""
+    asked = json.dumps([arguments.model, arguments.describe, arguments.labels])
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if not (path := arguments.out / "benchmark.json").exists():
+        path.write_text(asked)
+    elif path.read_text() != asked:
+        raise SystemExit(f"{arguments.out} holds parts for {path.read_text()}; pass another --out")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="has train.csv and test.csv")
@@ -126,6 +136,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    claim(arguments)
     data = Dataset(arguments.data, arguments.labels)
     everything = parts(data, arguments.out, arguments.model, arguments.describe)
     for pattern, (name, run) in product(arguments.only, everything.items()):

@@ -27,6 +27,7 @@ def main() -> None:
         teachers=arguments.teachers,
         temperature=0.6,
         guidance=1,
+        min_p=0,
         prefixes=PREFIXES,
         out=arguments.out,
     ).points

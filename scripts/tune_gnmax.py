@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from hotpate.analysis.from_data import voted_on
 from hotpate.language_model import load_language_model, templates_by_label
 from hotpate.settings import Settings
 
@@ -32,7 +33,7 @@ def collect(model_name: str) -> tuple[Array, Array]:
     """For each prefix, the teachers' mean distribution and the public one."""
     settings = Settings(epsilon=1, describe="Messages to a clinic", model=model_name)
     model = load_language_model(settings, templates_by_label(settings))
-    builder, scale = model.prompts[None], 1 / settings.temperature
+    builder = model.prompts[None]
     rows = list(csv.DictReader((files("hotpate") / "data/clinic_messages.csv").open()))
     public = model.backend.load([builder.public], builder.shared, 16)
     means, priors = [], []
@@ -43,12 +44,8 @@ def collect(model_name: str) -> tuple[Array, Array]:
         for held_out in texts[-3:]:
             tokens = builder.tokenizer.encode(" " + held_out)[:12]
             for end in range(len(tokens)):
-                prior = model.backend.log_probabilities([(public, tokens[:end])], scale)[0][0]
-                own = model.backend.log_probabilities([(teachers, tokens[:end])], scale)[0]
-                guided = prior + settings.guidance * (own - prior)
-                weights = np.exp(guided - guided.max(axis=1, keepdims=True))
-                means.append((weights / weights.sum(axis=1, keepdims=True)).mean(axis=0))
-                priors.append(np.exp(prior))
+                means.append(voted_on(model, settings, teachers, public, tokens[:end]).mean(axis=0))
+                priors.append(voted_on(model, settings, public, public, tokens[:end])[0])
     return np.array(means, dtype=float), np.array(priors, dtype=float)
 
 
