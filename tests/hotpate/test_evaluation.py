@@ -109,8 +109,9 @@ def test_a_chat_model_continues_the_list_and_does_not_answer_it(released):
 
 
 def test_the_student_steers_away_from_what_it_wrote_before(released):
-    calls = [expand(released, 2, quiet=True, min_p=1, seed=0) for _ in range(3)]
-    assert len({record["text"] for written in calls for record in written}) == 6
+    greedy = {"min_p": 1, "guidance": 1, "max_tokens": 1, "seed": 0}
+    calls = [expand(released, 2, quiet=True, **greedy) for _ in range(8)]
+    assert len({record["text"] for written in calls for record in written}) == 16
 
 
 def test_records_that_the_receipt_does_not_vouch_for_are_refused(cli, released):
