@@ -60,8 +60,8 @@ def write_expanded(source: Path, out: Path) -> None:
     (out / "synthetic.jsonl").write_text("".join(path.read_text() for path in both))
 
 
-def parts(data: Dataset, out: Path, model: str, describe: str) -> dict[str, Callable[[Path], None]]:
-    same: dict[str, Any] = {"model": model, "describe": describe, "max_tokens": 32}
+def parts(data: Dataset, out: Path, prompt: dict[str, Any]) -> dict[str, Callable[[Path], None]]:
+    same = {**prompt, "max_tokens": 32}
     found: dict[str, Callable[[Path], None]] = {}
     for names, epsilon in product(("hidden", "shown"), (8, 4)):
         options = {
@@ -114,14 +114,13 @@ def headline(scores: dict[str, dict[str, Any]]) -> dict[str, float | None]:
     return {name: scores.get(part, {}).get(key, [None])[0] for name, (part, key) in sources.items()}
 
 
-def claim(arguments: argparse.Namespace) -> None:
+def claim(out: Path, benchmark: dict[str, Any]) -> None:
     """Kept parts are scored as this benchmark's, so a folder must serve only one."""
-    asked = json.dumps([arguments.model, arguments.describe, arguments.labels])
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if not (path := arguments.out / "benchmark.json").exists():
-        path.write_text(asked)
-    elif path.read_text() != asked:
-        raise SystemExit(f"{arguments.out} holds parts for {path.read_text()}; pass another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    if not (path := out / "benchmark.json").exists():
+        path.write_text(json.dumps(benchmark))
+    elif path.read_text() != json.dumps(benchmark):
+        raise SystemExit(f"{out} holds parts for {path.read_text()}; pass another --out")
 
 
 def main() -> None:
@@ -131,14 +130,16 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--labels", nargs="+", default=INTENTS)
     parser.add_argument("--describe", default="Customer support messages")
+    parser.add_argument("--template")
     parser.add_argument("--only", nargs="*", default=["*"], help="patterns of the parts to run")
     parser.add_argument("--no-report", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    claim(arguments)
+    prompt = {name: getattr(arguments, name) for name in ("model", "describe", "template")}
+    claim(arguments.out, {**prompt, "labels": arguments.labels})
     data = Dataset(arguments.data, arguments.labels)
-    everything = parts(data, arguments.out, arguments.model, arguments.describe)
+    everything = parts(data, arguments.out, prompt)
     for pattern, (name, run) in product(arguments.only, everything.items()):
         if fnmatch(name, pattern) and not is_done(arguments.out / name):
             run(arguments.out / name)
