@@ -35,26 +35,26 @@ class Pace:
         self._longest = max(self._longest, length)
 
     @property
-    def _typical(self) -> float:
+    def typical(self) -> float:
         return (self._tokens + _CAUTION * self._max_tokens) / (self._records + _CAUTION)
 
     def share_done(self, length: int) -> float:
-        return min(0.95, length / self._typical)
+        return min(0.95, length / self.typical)
 
     def _reserved(self, under_way: Sequence[int]) -> float:
         """Unfinished records are lost if the budget ends, so each gets twice the longest seen."""
-        room = min(self._max_tokens, 2 * max([self._typical, self._longest, *under_way]))
+        room = min(self._max_tokens, 2 * max([self.typical, self._longest, *under_way]))
         return sum(room - length for length in under_way)
 
     def _free(self, now: Backlog) -> float:
         if now.is_fully_funded:
             records = len(now.under_way) + now.waiting
             return now.left - records * self._max_tokens + sum(now.under_way)
-        return now.left - self._reserved(now.under_way) - now.waiting * self._typical
+        return now.left - self._reserved(now.under_way) - now.waiting * self.typical
 
     def expected(self, now: Backlog) -> float:
         """The tokens still to come."""
-        typical = self._typical
+        typical = self.typical
         return now.waiting * typical + sum(max(typical - n, typical / 4) for n in now.under_way)
 
     def has_room(self, now: Backlog) -> bool:

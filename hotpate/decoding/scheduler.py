@@ -39,6 +39,7 @@ class Scheduler:
         self._paces: dict[str | None, Pace] = defaultdict(
             lambda: Pace(rules.max_tokens, looks_again=most_looks > 1)
         )
+        self._overall = Pace(rules.max_tokens, looks_again=False)
 
     def schedule(self) -> list[Draft]:
         """Starts records until the backend is full, and returns all that are under way."""
@@ -58,6 +59,7 @@ class Scheduler:
             step,
             spare_attempts=int(min(pace.spare(backlog), self._most_looks - 1)),
             expected_tokens=pace.expected(backlog),
+            typical_tokens=self._overall.typical,
             has_teachers=cohort.tally.shows_teachers,
         )
 
@@ -67,6 +69,7 @@ class Scheduler:
             if draft.is_over and (text := self.rules.text(draft.tokens)):
                 cohort = draft.cohort
                 self._paces[cohort.label].note(len(draft.tokens))
+                self._overall.note(len(draft.tokens))
                 if self._novelty.is_repeat(cohort.label, text) and self._can_redo(cohort):
                     cohort.repeats.append(text)
                 else:

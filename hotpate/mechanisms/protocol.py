@@ -23,6 +23,7 @@ class Step:
     spare_attempts: int = 0  # further attempts that the plan can afford for these same votes
     has_teachers: bool = False  # the cohort has been heard too often for chance
     expected_tokens: float = math.inf  # that the cohort has still to write
+    typical_tokens: float = math.inf  # of a record, going by those that the run has finished
     # These come from a language model, and so are missing on arrays.
     vote: Vote | None = None  # under the run's sampler, temperature, guidance, min-p and mask
     log_public: Floats | None = None  # the public prompt's log-probabilities at the temperature

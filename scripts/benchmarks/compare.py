@@ -78,7 +78,7 @@ def write_by_peer(peer: str, data: Dataset, epsilon: float, out: Path) -> None:
     path.unlink()
 
 
-def parts(name: str, data: Dataset, folder: Path) -> dict[str, Callable[[Path], None]]:
+def parts(name: str, data: Dataset, folder: Path, dtype: str) -> dict[str, Callable[[Path], None]]:
     # With no records, the list's public prompt writes alone, whatever ε is.
     found: dict[str, Callable[[Path], None]] = {
         f"{name}-0-no_data": partial(write, data, [], epsilon=100, aggregator="blend", records=1000)
@@ -92,7 +92,9 @@ def parts(name: str, data: Dataset, folder: Path) -> dict[str, Callable[[Path], 
             found[f"{name}-{epsilon}-{writer}"] = (
                 partial(write_by_peer, writer, own, epsilon)
                 if writer in PEERS
-                else partial(write, own, own.private, epsilon=epsilon, **WRITERS[writer])
+                else partial(
+                    write, own, own.private, epsilon=epsilon, dtype=dtype, **WRITERS[writer]
+                )
             )
         if name in TRAINED_ON:
             epochs, stem = TRAINING_READS / len(data.private), f"{name}-{epsilon}"
@@ -141,12 +143,13 @@ def main() -> None:
     parser.add_argument("--debian", type=Path)
     parser.add_argument("--out", type=Path, default=Path("build/compare"))
     parser.add_argument("--only", nargs="*", default=["*"], help="patterns of the parts to run")
+    parser.add_argument("--dtype", default="float32", help="the teachers'; int8 is faster")
     parser.add_argument("--no-report", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     out, sets = arguments.out, datasets(arguments.data, arguments.debian)
-    runs = {name: parts(name, data, out) for name, data in sets.items()}
+    runs = {name: parts(name, data, out, arguments.dtype) for name, data in sets.items()}
     for pattern, own in product(arguments.only, runs.values()):
         for part, run in own.items():
             if fnmatch(part, pattern) and not is_done(out / part):

@@ -1,4 +1,4 @@
-"""The datasets of compare.py. Their subsets and sizes were fixed before any was run."""
+"""The datasets of compare.py. Their subsets and sizes were fixed before each was run."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,11 +60,18 @@ def datasets(data: Path, debian: Path | None) -> dict[str, Dataset]:
         "mts_notes": Dataset("Sections of clinical notes", *notes, sections, 18, 32),
         "banking77": Dataset("Customer support messages", *queries, INTENTS, 48, 32, (8, 4, 1)),
         "unlabelled": replace(dbpedia, max_tokens=16, epsilons=(4,), is_labelled=False),
+        "unlabelled_long": replace(dbpedia, num_records=112, epsilons=(4,), is_labelled=False),
         "minority": Dataset("Short texts", train, test, [MAJORITY, MINORITY], 40, 16, (4,), False),
     }
     if debian:
         files = _files(debian, "category")
         found["debian"] = Dataset(
             "Descriptions of software packages", *files, SECTIONS, 48, 32, (8, 4, 1)
+        )
+    if debian and (debian / "fr").exists():
+        files = _files(debian / "fr", "category")
+        translated = [name.replace("fonts", "science") for name in SECTIONS]  # few fonts are
+        found["french"] = Dataset(
+            "Descriptions de paquets logiciels", *files, translated, 48, 32, (8,)
         )
     return found

@@ -1,9 +1,10 @@
 """Data for quality.py that is unlike BANKING77: Debian's one-line package descriptions.
 
-    apt-cache dumpavail | python scripts/benchmarks/debian_descriptions.py DIR
+    apt-cache dumpavail | python scripts/benchmarks/debian_descriptions.py DIR [--french FILE]
 
 The label is the package's section. Each source package gives one text, since its binaries often
-share a wording, and each section has about as many as a BANKING77 intent.
+share a wording, and each section has about as many as a BANKING77 intent. FILE is the archive's
+Translation-fr, which `apt-get update -o Acquire::Languages=fr` fetches. Its texts go in DIR/fr.
 """
 
 import argparse
@@ -12,19 +13,22 @@ import email
 import random
 import sys
 from collections import defaultdict
+from email.message import Message
 from pathlib import Path
 
 SIZES = {"train.csv": 130, "test.csv": 40}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    out = parser.parse_args().out
+def _stanzas(text: str) -> list[Message]:
+    return [*map(email.message_from_string, text.strip().split("\n\n"))]
+
+
+def _write(packages: list[Message], descriptions: dict[str, str], out: Path) -> None:
     sections: dict[str, dict[str, str]] = defaultdict(dict)
-    for package in map(email.message_from_string, sys.stdin.read().strip().split("\n\n")):
-        source = (package["Source"] or package["Package"]).split()[0]
-        sections[package["Section"]].setdefault(source, package["Description"].splitlines()[0])
+    for package in packages:
+        if text := descriptions.get(package["Package"]):
+            source = (package["Source"] or package["Package"]).split()[0]
+            sections[package["Section"]].setdefault(source, text.splitlines()[0])
     rng, needed = random.Random(0), sum(SIZES.values())
     chosen = {
         section: iter(rng.sample(sorted(texts.values()), needed))
@@ -36,6 +40,18 @@ def main() -> None:
         with (out / name).open("w", newline="", encoding="utf-8") as file:
             rows = [(next(texts), label) for label, texts in chosen.items() for _ in range(size)]
             csv.writer(file).writerows([("text", "category"), *rows])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--french", type=Path)
+    arguments, packages = parser.parse_args(), _stanzas(sys.stdin.read())
+    _write(packages, {each["Package"]: each["Description"] for each in packages}, arguments.out)
+    if arguments.french:
+        stanzas = _stanzas(arguments.french.read_text(encoding="utf-8"))
+        french = {each["Package"]: each["Description-fr"] for each in stanzas}
+        _write(packages, french, arguments.out / "fr")
 
 
 if __name__ == "__main__":

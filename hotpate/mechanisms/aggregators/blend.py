@@ -39,6 +39,7 @@ WIDEST_CLIP = 12.0  # that spare steps are spent on
 # A word that the teachers bring needs more lift than any other needs to be held down. So the clip's
 # range is centred this share of it above 0. Moving all scores alike changes no draw.
 LIFT = 0.4
+_SHORT_RECORD = 16  # tokens
 
 
 def draw_cost(clip: float, teachers: int, sensitivity: int) -> Fraction:
@@ -95,14 +96,24 @@ class BlendSession(Session):
         steps = int(min(1 + step.spare_attempts, even + 0.5, (WIDEST_CLIP / clip) ** 2))
         if steps > 1:
             clip *= math.sqrt(steps) * (1 - 1e-12)
-        baseline = step.log_public + LIFT * clip / step.guidance
-        return ClippedSum(1 / step.temperature, baseline, step.guidance, clip)
+        weight = _weight(step)
+        baseline = step.log_public + LIFT * clip / weight
+        return ClippedSum(1 / step.temperature, baseline, weight, clip)
 
     def release(self, result: ScoreSum, step: Step) -> Answer:
         steps = math.ceil((Fraction(result.clip) / Fraction(self._mechanism.clip)) ** 2)
         self._steps.charge(steps)
         scores = _public_scores(step) + result.total / self._mechanism.teachers
         return Answer(int(self._noise.add_gumbel(scores).argmax()), heard=False, attempts=steps)
+
+
+def _weight(step: Step) -> float:
+    """A short record has few words in which to name its subject, and little syntax to lose.
+
+    So it gets up to twice the guidance beyond 1. The weight is inside the clip, and costs nothing.
+    """
+    shortness = min(1, max(0, _SHORT_RECORD / step.typical_tokens - 1))
+    return step.guidance + shortness * max(0, step.guidance - 1)
 
 
 def _public_scores(step: Step) -> Floats:

@@ -77,6 +77,21 @@ def test_repeats_that_were_set_aside_are_released_if_the_budget_runs_out():
     assert short.tally.ran_out
 
 
+def test_the_typical_length_starts_at_the_cap_and_follows_every_label_s_finished_records():
+    lengths = []
+
+    class Watching(Plurality):
+        def release(self, result, step):
+            lengths.append(step.typical_tokens)
+            return super().release(result, step)
+
+    model = table_model()
+    model.backend.capacity = Capacity(rows=1, records=1, cohorts=1)
+    cohorts = [cohort("a", 1, number, str(number), Watching()) for number in range(3)]
+    assert written(cohorts, model, max_tokens=32) == ["a"] * 3
+    assert lengths == [32, 32, 12, 12, 8, 8]
+
+
 def test_a_label_of_short_records_does_not_use_up_one_of_long_records():
     class Lavish(Plurality):
         def release(self, result, step):

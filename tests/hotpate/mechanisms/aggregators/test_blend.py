@@ -48,10 +48,11 @@ def share_of_charge(mechanism, these, those, step, reduce=summed):
     return max(logsumexp(a * x + (1 - a) * y) / (a - 1) / a for a, x, y in pairs) / rho
 
 
+@pytest.mark.parametrize("length", [4, 40])
 @pytest.mark.parametrize("spare", [0, 3])
 @pytest.mark.parametrize(("layout", "before"), [("solo", []), ("pooled", [AGAINST])])
-def test_the_worst_teacher_costs_what_is_charged_and_hardly_less(layout, before, spare):
-    step = replace(EVEN, spare_attempts=spare, expected_tokens=1)
+def test_the_worst_teacher_costs_what_is_charged_and_hardly_less(layout, before, spare, length):
+    step = replace(EVEN, spare_attempts=spare, expected_tokens=1, typical_tokens=length)
     assert 0.7 < share_of_charge(Blend(layout, TEACHERS, 3.0, 100), before, [FOR], step) <= 1
 
 
@@ -91,3 +92,13 @@ def test_wide_requests_that_precede_their_releases_cannot_overspend():
     with pytest.raises(BudgetExhausted):
         session.release(third, step)
     assert sum(each.rho for each in charges) <= mechanism.cost.rho
+
+
+@pytest.mark.parametrize(
+    ("guidance", "length", "weight"),
+    [(2.5, np.inf, 2.5), (2.5, 16, 2.5), (2.5, 12, 3), (2.5, 8, 4), (2.5, 1, 4), (1, 8, 1)],
+)
+def test_short_records_get_more_guidance_within_the_same_clip(guidance, length, weight):
+    session = Blend("solo", TEACHERS, 6.0, 10).open(SimpleNamespace(charge=id), Noise(0))
+    asked = session.request(replace(EVEN, guidance=guidance, typical_tokens=length))
+    assert (asked.weight, asked.clip) == (pytest.approx(weight), 6)
