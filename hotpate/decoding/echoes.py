@@ -11,7 +11,7 @@ from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
 _LOOP = 4  # tokens that a record may not write twice in the same order
 _LONG_LOOP, _LONG_LOOP_PENALTY = 8, 5.0  # for any tokens, such as a list's items
-_LEAST_WORDS, _SAME = 4, 0.7
+_LEAST_WORDS, _LEAST_QUOTED, _SAME = 4, 6, 0.7
 
 
 def without_loops(mask: Floats, prefix: Tokens, vocabulary: Vocabulary) -> Floats:
@@ -43,14 +43,18 @@ def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
 
 
 def is_echo(text: str, lines: Iterable[str]) -> bool:
-    """Whether `text` is, in most of its words and their order, one of a prompt's `lines`."""
+    """Whether `text` is nearly one of a prompt's `lines`, or quotes most of one."""
     words = _words(text)
     if len(words) < _LEAST_WORDS:
         return len(words) > 1 and words in map(_words, lines)
-    return any(
-        SequenceMatcher(None, words, _words(line), autojunk=False).ratio() >= _SAME
-        for line in lines
-    )
+    return any(_echoes(words, _words(line)) for line in lines)
+
+
+def _echoes(words: list[str], line: list[str]) -> bool:
+    matcher = SequenceMatcher(None, words, line, autojunk=False)
+    is_quoted = matcher.find_longest_match().size >= max(_LEAST_QUOTED, _SAME * len(line))
+    # A long record has more to it than the quotation, which may just be the data's description.
+    return (is_quoted and len(words) <= 3 * len(line)) or matcher.ratio() >= _SAME
 
 
 def _words(text: str) -> list[str]:

@@ -52,13 +52,17 @@ def datasets(data: Path, debian: Path | None) -> dict[str, Dataset]:
         for many, few, size in zip(venues, queries, (100, 40), strict=True)
     )
     kinds, sections = ["coffee shop", "pub", "restaurant"], ["GENHX", "FAM/SOCHX", "PASTMEDICALHX"]
+    batches = {"invink": 16}  # so that each record has the 16 to 32 references that it asks for
     found = {
         "dbpedia": replace(dbpedia, fewer=halved | {"cold": 14}),
+        "dbpedia_long": replace(dbpedia, max_tokens=64, epsilons=(4,)),
         "e2e": Dataset(
             "Descriptions of places to eat and drink", *venues, kinds, 24, 32, fewer={"cold": 12}
         ),
         "mts_notes": Dataset("Sections of clinical notes", *notes, sections, 18, 32),
-        "banking77": Dataset("Customer support messages", *queries, INTENTS, 48, 32, (8, 4, 1)),
+        "banking77": Dataset(
+            "Customer support messages", *queries, INTENTS, 48, 32, (8, 4, 1), fewer=batches
+        ),
         "unlabelled": replace(dbpedia, max_tokens=16, epsilons=(4,), is_labelled=False),
         "unlabelled_long": replace(dbpedia, num_records=112, epsilons=(4,), is_labelled=False),
         "minority": Dataset("Short texts", train, test, [MAJORITY, MINORITY], 40, 16, (4,), False),
@@ -66,7 +70,7 @@ def datasets(data: Path, debian: Path | None) -> dict[str, Dataset]:
     if debian:
         files = _files(debian, "category")
         found["debian"] = Dataset(
-            "Descriptions of software packages", *files, SECTIONS, 48, 32, (8, 4, 1)
+            "Descriptions of software packages", *files, SECTIONS, 48, 32, (8, 4, 1), fewer=batches
         )
     if debian and (debian / "fr").exists():
         files = _files(debian / "fr", "category")

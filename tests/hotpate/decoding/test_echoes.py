@@ -27,3 +27,10 @@ def test_a_template_s_example_is_an_echo_and_a_record_that_shares_its_opening_is
     assert not is_echo("I thought there was a fee for this transfer.", LINES)
     assert is_echo("Support messages", LINES)
     assert not is_echo("Support me", LINES)
+
+
+def test_an_example_with_a_few_words_added_is_an_echo_too():
+    quoted = "There was not enough salt in this soup, sadly, so I gave it to the maid."
+    assert is_echo(quoted, LINES)
+    assert not is_echo(quoted + " And so on." * 8, LINES)
+    assert not is_echo("These support messages keep coming, and I cannot stop them.", LINES)
