@@ -66,11 +66,12 @@ def choose_plan(votes: Plan, blend: Plan, likeness: float | None) -> tuple[Plan,
     """Both plans are for the same noisy sizes. `likeness` is None where votes have no template."""
 
     def writers(plan: Plan) -> int:
+        """The labels that get records."""
         return sum(bool(group.mechanism and group.records) for group in plan.groups)
 
     if not writers(blend) and not blend.refusal:
         return votes, _line(VOTING_AGGREGATOR, "the count finds no data")
-    if not writers(votes):
+    if 2 * writers(votes) <= writers(blend):
         return blend, _line("blend", "there is too little data for votes")
     if likeness is None:
         return blend, _line("blend", "votes suit only single lines of English")

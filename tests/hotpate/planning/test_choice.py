@@ -1,6 +1,8 @@
 import pytest
 
-from hotpate.planning.choice import choose_aggregator
+from hotpate.config.settings import Settings
+from hotpate.planning.choice import choose_aggregator, choose_plan
+from hotpate.planning.planner import Planner
 
 
 @pytest.mark.parametrize(
@@ -23,3 +25,18 @@ def test_options_settle_it_before_any_look_at_the_data(given, name):
 
 def test_a_named_aggregator_is_left_alone():
     assert choose_aggregator({"aggregator": "argmax"}) == ({"aggregator": "argmax"}, None, False)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "name"),
+    [([180, 180, 180], "blend"), ([250, 180, 180], "blend"), ([250, 250, 180], "guided")],
+)
+def test_texts_that_are_alike_get_votes_unless_that_would_lose_half_the_labels(sizes, name):
+    def plan(aggregator):
+        labels = {"label_column": "label", "labels": ["a", "b", "c"]}
+        sizing = {"epsilon": 1, "max_tokens": 32, "num_records": 12}
+        settings = Settings.of(aggregator=aggregator, **labels, **sizing)
+        return Planner(settings, settings.budget(), None).plan(sizes)
+
+    chosen, _ = choose_plan(plan("guided"), plan("blend"), likeness=sum(sizes))
+    assert chosen.settings.aggregation.name == name
