@@ -41,6 +41,11 @@ def save(tmp_path_factory):
     return save
 
 
+def gzipped(content):
+    """With no timestamp: the bytes go into test names, and every worker must collect the same."""
+    return gzip.compress(content, mtime=0)
+
+
 def texts(data, **options):
     return [record.text for record in read_data(data, **options).records]
 
@@ -130,7 +135,7 @@ def test_a_sheet_with_no_header_or_a_survey_s(tmp_path):
         ("a.json", json.dumps(FRAME.to_dict("list"))),
         ("a.json", json.dumps({"count": 2, "tickets": ROWS})),
         ("a.json", json.dumps({"response": {"data": ROWS, "errors": []}})),
-        ("a.csv.gz", gzip.compress(CSV.encode())),
+        ("a.csv.gz", gzipped(CSV.encode())),
         ("a.JSONL.BZ2", bz2.compress(JSON_LINES.encode())),
         ("a.csv.xz", lzma.compress(CSV.encode())),
         ("a.jsonl.zst", pa.compress(JSON_LINES.encode(), "zstd", asbytes=True)),
@@ -184,7 +189,7 @@ def test_flags_and_small_files(save, name, content, options, expected):
         ("a.txt", "SECRET\n".encode("utf-16-le"), {}, "--encoding utf-16-le"),
         ("a.txt", "SECRET\n".encode("utf-16-be"), {"encoding": "utf-16-le"}, "utf-16-be"),
         *((name, POINTER, {}, "Git LFS") for name in ("a.csv", "a.parquet", "a.json.gz", "a.zip")),
-        ("a.csv.gz", gzip.compress(b"text\nSECRET")[:-5], {}, "cannot unpack"),
+        ("a.csv.gz", gzipped(b"text\nSECRET")[:-5], {}, "cannot unpack"),
         ("a.json", '{"message": {"0": "SECRET"}}', {}, "--text-column"),
         ("a.json", '{"SECRET": ["a"], "data": ["b"]}', {}, "several ways"),
         ("a.json", '{"SECRET": ["a"], "other": ["b"]}', {}, "several ways"),
@@ -221,7 +226,7 @@ def test_a_folder_of_documents(save):
 
 def test_shards_in_a_folder_an_archive_or_a_pattern(save, tmp_path):
     folder = save("set/train-0.csv", 'text,kind\n"One, two.",a\n').parent
-    save("set/train-1.csv.gz", gzip.compress(b"kind;text\nb;Three\n"))
+    save("set/train-1.csv.gz", gzipped(b"kind;text\nb;Three\n"))
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for path in folder.iterdir():
             archive.write(path, path.name)
