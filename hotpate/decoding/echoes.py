@@ -52,9 +52,11 @@ def is_echo(text: str, lines: Iterable[str]) -> bool:
 
 def _echoes(words: list[str], line: list[str]) -> bool:
     matcher = SequenceMatcher(None, words, line, autojunk=False)
-    is_quoted = matcher.find_longest_match().size >= max(_LEAST_QUOTED, _SAME * len(line))
+    if matcher.ratio() >= _SAME:
+        return True
     # A long record has more to it than the quotation, which may just be the data's description.
-    return (is_quoted and len(words) <= 3 * len(line)) or matcher.ratio() >= _SAME
+    is_short = len(words) <= 3 * len(line)
+    return is_short and matcher.find_longest_match().size >= max(_LEAST_QUOTED, _SAME * len(line))
 
 
 def _words(text: str) -> list[str]:

@@ -74,7 +74,8 @@ def datasets(data: Path, debian: Path | None) -> dict[str, Dataset]:
         )
     if debian and (debian / "fr").exists():
         files = _files(debian / "fr", "category")
-        translated = [name.replace("fonts", "science") for name in SECTIONS]  # few fonts are
+        # Too few descriptions of fonts are translated.
+        translated = [name.replace("fonts", "science") for name in SECTIONS]
         found["french"] = Dataset(
             "Descriptions de paquets logiciels", *files, translated, 48, 32, (8,)
         )
