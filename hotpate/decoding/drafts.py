@@ -25,11 +25,12 @@ class DraftRules:
     retries: int = 0
     fallback: str = "public"  # after the last retry, take the public vote, or "drop" the record
     prompt_lines: tuple[str, ...] = ()  # a record that echoes one is dropped
+    describe: str | None = None
 
     def text(self, tokens: Tokens) -> str:
         """Of a finished record, or nothing if it is dropped."""
         text = self.format.parse(tokens)
-        return "" if is_echo(text, self.prompt_lines) else text
+        return "" if is_echo(text, self.prompt_lines, self.describe) else text
 
     def start(self, cohort: Cohort) -> Draft:
         cohort.tally.started += 1

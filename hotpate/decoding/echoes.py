@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from hotpate.teachers.backends.reductions import Floats
+from hotpate.teachers.prompts.template import one_line
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
 _LOOP = 4  # tokens that a record may not write twice in the same order
@@ -42,11 +43,18 @@ def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
     return [run[-1] for run in _repeats(prefix, _LOOP) if ends_a_phrase(run)]
 
 
-def is_echo(text: str, lines: Iterable[str]) -> bool:
-    """Whether `text` is nearly one of a prompt's `lines`, or quotes most of one."""
+def is_echo(text: str, lines: Iterable[str], describe: str | None = None) -> bool:
+    """Whether `text` is nearly one of a prompt's `lines`, or quotes most of one.
+
+    A real record may well name what `describe` names. It echoes that line only if it adds no word.
+    """
     words = _words(text)
     if len(words) < _LEAST_WORDS:
         return len(words) > 1 and words in map(_words, lines)
+    if describe:
+        lines = (
+            line for line in lines if one_line(describe) not in line or {*words} <= {*_words(line)}
+        )
     return any(_echoes(words, _words(line)) for line in lines)
 
 
@@ -54,8 +62,7 @@ def _echoes(words: list[str], line: list[str]) -> bool:
     matcher = SequenceMatcher(None, words, line, autojunk=False)
     if matcher.ratio() >= _SAME:
         return True
-    # A long record has more to it than the quotation, which may just be the data's description.
-    is_short = len(words) <= 3 * len(line)
+    is_short = len(words) <= 3 * len(line)  # a long record has more to it than the quotation
     return is_short and matcher.find_longest_match().size >= max(_LEAST_QUOTED, _SAME * len(line))
 
 

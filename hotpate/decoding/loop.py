@@ -60,6 +60,7 @@ def write_records(
         options.retries,
         options.fallback,
         model.prompt_lines,
+        settings.prompt.describe,
     )
     looks = options.looks if settings.looks_again else 1
     scheduler = Scheduler(cohorts, model.backend.capacity, rules, looks, novelty)

@@ -47,7 +47,10 @@ class Sampler:
     def __init__(self, model: LanguageModel, settings: Settings, rng: np.random.Generator) -> None:
         self._model, self._options, self._rng = model, settings.sampling, rng
         self._rules = DraftRules(
-            model.format, settings.size.max_tokens, prompt_lines=model.prompt_lines
+            model.format,
+            settings.size.max_tokens,
+            prompt_lines=model.prompt_lines,
+            describe=settings.prompt.describe,
         )
         self._rows = min(_MOST_ROWS, max(_LEAST_ROWS, model.backend.capacity.rows // 3))
         self._public = cache(lambda label: self._load(model.prompts[label].public))

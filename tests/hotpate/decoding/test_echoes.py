@@ -34,3 +34,19 @@ def test_an_example_with_a_few_words_added_is_an_echo_too():
     assert is_echo(quoted, LINES)
     assert not is_echo(quoted + " And so on." * 8, LINES)
     assert not is_echo("These support messages keep coming, and I cannot stop them.", LINES)
+
+
+def test_half_of_a_long_example_is_no_quotation():
+    lines = ["Original: I am writing because my kitchen tap keeps dripping. It started on Monday."]
+    assert not is_echo("I am writing because my kitchen has flooded and nobody came.", lines)
+
+
+@pytest.mark.parametrize("heading", ["{}:", "## {} (crashes)"])
+def test_a_record_may_name_the_description_s_subject(heading):
+    describe = "Questions about the  Bank of America mobile app"
+    lines = [heading.format(" ".join(describe.split())), *LINES]
+    assert not is_echo("Questions about the Bank of America mobile app go unread.", lines, describe)
+    assert not is_echo("Why does the Bank of America mobile app crash at login?", lines, describe)
+    assert not is_echo("The Bank of America mobile app freezes", lines, describe)
+    assert is_echo("Questions about the Bank of America app", lines, describe)
+    assert is_echo("There was not enough salt in the soup!", lines, describe)
