@@ -10,7 +10,7 @@ from scipy.special import log_softmax, logsumexp
 from scipy.stats import chisquare
 
 from hotpate.accounting.errors import BudgetExhausted
-from hotpate.mechanisms.aggregators.blend import Blend
+from hotpate.mechanisms.aggregators.blend import LIFT, Blend
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.protocol import Step
 from hotpate.teachers.backends.local.votes import clipped_sum
@@ -102,3 +102,4 @@ def test_short_records_get_more_guidance_within_the_same_clip(guidance, length, 
     session = Blend("solo", TEACHERS, 6.0, 10).open(SimpleNamespace(charge=id), Noise(0))
     asked = session.request(replace(EVEN, guidance=guidance, typical_tokens=length))
     assert (asked.weight, asked.clip) == (pytest.approx(weight), 6)
+    assert summed([[0.0, 0.0]], asked).total == pytest.approx([-LIFT * 6] * 2, abs=1e-3)
