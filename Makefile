@@ -28,8 +28,9 @@ reference: $(READY)
 	$(BIN)/python scripts/checks/reference.py > docs/api.md
 
 # Idle threads must not spin, since some tests have more than there are cores. Huge pages load models faster.
+# A third worker keeps two cores busy while others wait for servers and the disk.
 test: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE THP_MEM_ALLOC_ENABLE=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE THP_MEM_ALLOC_ENABLE=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-crashes: $(READY)
 	HOTPATE_KILLS=200 OMP_NUM_THREADS=1 $(BIN)/pytest --capture no tests/hotpate/run/test_crashes.py

@@ -46,7 +46,8 @@ def test_guidance_sets_how_closely_the_student_follows_its_examples(released):
 def test_a_chat_model_continues_the_list_and_does_not_answer_it(released):
     def written_with(**options):
         (released / "expanded.jsonl").unlink(missing_ok=True)
-        return expand(released, 1, quiet=True, model=CHAT_MODEL, max_tokens=5, seed=0, **options)
+        options |= {"model": CHAT_MODEL, "dtype": "float32"}  # which loads faster than int8
+        return expand(released, 1, quiet=True, max_tokens=5, seed=0, **options)
 
     assert (
         written_with() == written_with(prompt_format="plain") != written_with(prompt_format="chat")

@@ -48,8 +48,8 @@ def test_both_noises_have_the_scale_that_was_paid_for(shrink):
         def add_gaussian(self, counts, sigma):
             return super().add_gaussian(counts, shrink * sigma)
 
-    release, _ = opened(threshold=24, noise=Scaled(0))
-    tokens = [release(Histogram(np.array([0, 8]))).token for _ in range(6000)]
+    session = GNMax("solo", 1000, 8, 16, 24, 100.0, None).open(Meter(Cost(100.0)), Scaled(0))
+    tokens = [session.release(Histogram(np.array([0, 8])), Step()).token for _ in range(6000)]
     answered = [token for token in tokens if token is not None]
     # The top count is one σ₁ short of the threshold, and one σ₂ ahead of a token with no votes.
     assert (len(answered) / 6000 == pytest.approx(0.159, abs=0.02)) == (shrink == 1)
