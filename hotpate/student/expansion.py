@@ -49,7 +49,9 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
     subjects = [Subject(*each) for each in examples.items()]
     shares = apportion(wanted, [len(texts) for texts in examples.values()])
     earlier = [text for text, _ in released.labelled(released.records + released.expanded)]
-    rng, progress = np.random.default_rng(settings.sampling.seed), Progress(quiet)
+    # A later call with the same seed would spend its tries on the draws of the earlier ones.
+    stream = np.random.PCG64(settings.sampling.seed).jumped(len(released.expanded))
+    rng, progress = np.random.default_rng(stream), Progress(quiet)
     lines: list[bytes] = []
     with closing(load_public_model(settings)) as model:
         if path.exists():
