@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -10,6 +11,19 @@ from hotpate.cli import main
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_state_folder(tmp_path_factory):
+    """For the fixtures that outlive a test."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """Each test has its own default ledgers, and none touches the developer's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+    return folder / "hotpate"
 
 
 @pytest.fixture(scope="session")

@@ -56,6 +56,7 @@ class Cohort:
     label: str | None
     quota: int  # the records that it is to write
     planned_teachers: int = 1
+    longest_prompt: int = 0  # the public limit on a teacher's tokens
     planned_tokens: float = math.inf
     public: Any  # the public prompt, as the backend holds it
     teachers: Any = field(repr=False)  # private

@@ -28,8 +28,10 @@ def _attempt_next_tokens(
 ) -> None:
     steps, requests = steering.steps(drafts), []
     for draft, step in zip(drafts, steps, strict=True):
-        reduction = draft.cohort.session.request(scheduler.paced(draft, step))
-        requests.append(Request(draft.cohort.teachers, tuple(draft.tokens), reduction, draft))
+        cohort = draft.cohort
+        reduction = cohort.session.request(scheduler.paced(draft, step))
+        sizes = cohort.planned_teachers, cohort.longest_prompt
+        requests.append(Request(cohort.teachers, tuple(draft.tokens), reduction, draft, *sizes))
     for draft, step, private in zip(drafts, steps, backend.reduce(requests), strict=True):
         try:
             answer = draft.cohort.session.release(private, scheduler.paced(draft, step))

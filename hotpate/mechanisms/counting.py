@@ -7,10 +7,12 @@ each count is then 1/(2σ²)-zCDP for all labels together (Canonne, Kamath and S
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost, gaussian_cost, gaussian_sigma
 from hotpate.accounting.ledger import Account
-from hotpate.mechanisms.noise import Noise, discrete_gaussian
+from hotpate.mechanisms.noise import Noise
 
 BUDGET_SHARE = 0.02
 
@@ -34,5 +36,5 @@ class Counter:
 
     def release(self, true_counts: Sequence[int], account: Account, noise: Noise) -> list[int]:
         account.charge(self.cost)
-        rng = noise.generator()
-        return [count + discrete_gaussian(rng, self.sigma) for count in true_counts]
+        noisy = noise.add_discrete_gaussian(np.array(true_counts, np.int64), self.sigma)
+        return [int(count) for count in noisy]

@@ -31,6 +31,11 @@ class Noise:
         noisy: NDArray[np.float64] = counts + self.generator().normal(0.0, sigma, len(counts))
         return noisy
 
+    def add_discrete_gaussian(self, counts: NDArray[np.int64], sigma: float) -> NDArray[np.int64]:
+        """`counts` plus integers with P(z) ∝ exp(−z² / 2σ²)."""
+        rng = self.generator()
+        return counts + np.array([discrete_gaussian(rng, sigma) for _ in counts], np.int64)
+
     def add_gumbel(self, scores: NDArray[Any]) -> NDArray[np.float64]:
         """`scores` plus Gumbel noise on every entry. The top is a draw from their softmax."""
         noisy: NDArray[np.float64] = scores + self.generator().gumbel(size=len(scores))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hotpate.accounting.cost import gaussian_cost
 from hotpate.accounting.ledger import Account
-from hotpate.mechanisms.noise import Noise, discrete_gaussian
+from hotpate.mechanisms.noise import Noise
 
 TABLES_SHARE = 0.02
 
@@ -39,7 +39,5 @@ def noisy_tables(
         for table, (before, own) in zip(tables, pairwise(unit), strict=True):
             table[[before, -1], own] += 1
     account.charge(gaussian_cost(sigma, 1))
-    rng, each = noise.generator(), cell_sigma(sigma, len(tables))
-    for table in tables:
-        table += np.reshape([discrete_gaussian(rng, each) for _ in table.flat], table.shape)
-    return tables
+    scale = cell_sigma(sigma, len(tables))
+    return [noise.add_discrete_gaussian(t.ravel(), scale).reshape(t.shape) for t in tables]

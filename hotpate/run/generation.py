@@ -11,6 +11,7 @@ from hotpate.config.settings import Settings
 from hotpate.decoding.progress import Listener, Progress
 from hotpate.decoding.servers import with_access
 from hotpate.errors import SettingsError
+from hotpate.mechanisms.noise import Noise
 from hotpate.planning.choice import AUTO, choose_aggregator
 from hotpate.planning.training import may_train
 from hotpate.release.folders import state_folder
@@ -37,9 +38,13 @@ def generate(
     state: PathLike | None = None,
     quiet: bool = False,
     listener: Listener | None = None,
+    noise: Noise | None = None,
     **options: Any,
 ) -> Result:
-    """`hotpate.generate` says what it takes. Its errors name flags."""
+    """`hotpate.generate` says what it takes. Its errors name flags.
+
+    `noise` is the source of all secret randomness, which the replay test records and forces.
+    """
     given = with_access({"epsilon": epsilon, "describe": describe, **options})
     choice, is_free = choose_aggregator(given), may_train(given)
     settings = Settings.of(**choice.options)
@@ -82,7 +87,8 @@ def generate(
                 progress.say(choice.reason)
         if terms.settings.engine.url:
             progress.say(HOST_NOTICE)
-        stages = Stages(terms, output, ledger, progress, opened)
+        noise = noise or Noise(terms.settings.privacy.insecure_noise_seed)
+        stages = Stages(terms, output, ledger, progress, noise, opened)
         inputs = stages.open_inputs(data, kept, needs_fingerprint=folder is not None)
         kept = kept or stages.begin(folder, inputs, given)
         write = stages.plan(inputs, kept, blend, is_free and "method" not in kept.facts.given)

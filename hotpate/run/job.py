@@ -161,6 +161,7 @@ class Job:
             label=group.label,
             quota=group.quota(index),
             planned_teachers=mechanism.teachers if mechanism else 1,
+            longest_prompt=prompts.longest,
             planned_tokens=tally.used + mechanism.tokens if mechanism else math.inf,
             public=load([prompts.public]),
             teachers=load([prompts.prompt(texts) for texts in teachers]),

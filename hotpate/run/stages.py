@@ -74,15 +74,15 @@ class Stages:
     output: Output
     ledger: PathLike | None
     progress: Progress
+    noise: Noise
     opened: ExitStack  # closes what the stages open
 
     def __post_init__(self) -> None:
-        self._noise = Noise(self.terms.settings.privacy.insecure_noise_seed)
         self._is_new = False
 
     def open_inputs(self, data: Data, kept: RunState | None, needs_fingerprint: bool) -> Inputs:
         """Reads the data and loads the models. A resumed run's must be the same as before."""
-        settings, key = self.terms.settings, kept.key if kept else self._noise.key()
+        settings, key = self.terms.settings, kept.key if kept else self.noise.key()
         with self.progress.waiting("Reading") as tick:
             units = read_units(data, settings, key, tick)
         data_print = fingerprint(units, key) if needs_fingerprint else None
@@ -125,7 +125,7 @@ class Stages:
                 self._withdraw(entry, state)
             raise
         if settings.data.clusters:
-            units = clustered(inputs.units, settings, models.embedder, state, run, self._noise)
+            units = clustered(inputs.units, settings, models.embedder, state, run, self.noise)
             inputs = replace(inputs, units=units)
         if facts.plan is None and facts.first_plan is None:
             plan = self._first_plan(inputs, run, blend, "max_tokens" not in facts.given, may_train)
@@ -155,7 +155,7 @@ class Stages:
         state.save()
         entry.settle_plan(run)
         self.progress.say(describe_plan(plan))
-        job = Job(plan, model, run, state, self._noise, self.progress)
+        job = Job(plan, model, run, state, self.noise, self.progress)
         student = partial(self._student, job, inputs) if plan.student else None
         return partial(job.write, units_by_part(inputs.units, facts.topics), student=student)
 
@@ -167,7 +167,7 @@ class Stages:
             blend = None
         may_train &= models.teachers.backend_name == "transformers"
         survey = Survey(
-            inputs.units, models.teachers, run, self._noise, models.has_gpu, is_cap_open, may_train
+            inputs.units, models.teachers, run, self.noise, models.has_gpu, is_cap_open, may_train
         )
         planned = survey.plans(settings, blend)
         plan, reason = planned()
@@ -212,7 +212,7 @@ class Stages:
             self.progress.say(str(error))
             warning = "the embedder did not load, so the data was not sorted into topics"
             return replace(plan, warnings=(*plan.warnings, warning)), parts
-        stage = TopicStage(inputs.models.vectors, run, inputs.key, self._noise, self.progress)
+        stage = TopicStage(inputs.models.vectors, run, inputs.key, self.noise, self.progress)
         return stage.divide(plan, parts, anchors)
 
     def _student(self, job: Job, inputs: Inputs, seeds: Texts) -> list[tuple[str, str | None]]:
@@ -235,7 +235,7 @@ class Stages:
             () if plan.training else plan.categories,
         )
         vectors = inputs.models.vectors
-        rounds = Rounds(plan, student, vectors, job.run, state, self._noise, self.progress)
+        rounds = Rounds(plan, student, vectors, job.run, state, self.noise, self.progress)
         return rounds.records(seeds, inputs.units)
 
     def _trained(self, job: Job, inputs: Inputs) -> LanguageModel:

@@ -18,6 +18,9 @@ class Request(Generic[R]):
     prefix: Tokens
     reduction: R
     draft: Hashable = None  # names the unfinished record, so that a backend can keep its state
+    # A backend that has several ways to run a cohort chooses by these, and never by `teachers`.
+    planned_teachers: int = 1  # the public stand-in for their number
+    longest_prompt: int = 0  # the public limit on a prompt's tokens
 
 
 class Capacity(NamedTuple):

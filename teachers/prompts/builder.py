@@ -88,6 +88,11 @@ class PromptBuilder:
         """A public start of every prompt, the public one included."""
         return self.head[: common_start(self.head, self.public[:-1])]
 
+    @property
+    def longest(self) -> int:
+        """The most tokens that a prompt can have."""
+        return max(len(self.public), len(self.head) + self.record_tokens + len(self.tail))
+
     def opening(self, text: str) -> list[int]:
         """The tokens of a record that starts with `text`."""
         cue = self.tokenizer.decode(self.tail[-1:])

@@ -14,7 +14,7 @@ from models import REAL_MODEL
 
 import hotpate
 from hotpate.accounting.ledger import Ledger
-from hotpate.mechanisms import counting
+from hotpate.mechanisms.noise import Noise
 from hotpate.release import output
 from hotpate.release.output import Output
 from hotpate.release.verification import verify
@@ -225,7 +225,7 @@ def test_a_result_that_appears_while_the_model_loads_is_not_overwritten(run, mon
 
 def test_a_count_that_was_lost_stays_spent(run):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(counting, "discrete_gaussian", lambda *_: 1 / 0)
+        patch.setattr(Noise, "add_discrete_gaussian", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run()
     receipt = assert_resumes(run, b"").receipt
