@@ -24,8 +24,8 @@ def _text(source: Source, request: ReadOptions) -> Table:
         refuse_idle_flags(request, ())
         cells = (source.text(request.encoding), source.path.parent.name, source.path.stem)
         row = dict(zip(_DOCUMENT_COLUMNS, cells, strict=True))
-        names = _DOCUMENT_COLUMNS
-        return Table(iter([(source.name, row)]), "plain text, a record to a file", names, names)
+        names, kind = _DOCUMENT_COLUMNS, "plain text, a record to a file"
+        return Table(iter([(source.name, row)]), kind, names, names, is_document=True)
     if request.names_a_column:
         return delimited(source, request)
     lines = Lines(source, request.encoding)
@@ -106,7 +106,7 @@ def read_table(source: Source, request: ReadOptions) -> Table:
         )
     refuse_idle_flags(request, _FLAGS.get(reader, ()))
     table = reader(source, request)
-    if not source.is_one_of_many or table.header == _DOCUMENT_COLUMNS:
+    if not source.is_one_of_many or table.is_document:
         return table
     rows = ((f"{source}, {place}", row) for place, row in table.rows)
     return replace(table, rows=rows, name=source.name)

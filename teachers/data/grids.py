@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ..errors import InputError
 from .headers import Row, trimmed
 from .sources import Source
-from .tables import ReadOptions, Table
+from .tables import ReadOptions, Table, nameless
 
 
 def headed_table(
@@ -16,6 +16,8 @@ def headed_table(
     used = [(names[place], place) for place in request.used(names)]
     # Files joined end to end repeat their header. In one column that may as well be a record.
     repeat = trimmed(names) if len(trimmed(names)) > 1 else None
+    blank = [place for place, name in enumerate(names) if not name.strip()]
+    unnamed: dict[int, str] = {}
 
     def mappings() -> Iterator[tuple[str, object]]:
         for line, _, cells in rows:
@@ -32,20 +34,30 @@ def headed_table(
             first = str(cells[0]).lstrip("\ufeff")
             if repeat and first == repeat[0] and trimmed([first, *cells[1:]]) == repeat:
                 continue
+            for place in blank:
+                if place not in unnamed and place < width and str(cells[place]).strip():
+                    unnamed[place] = nameless(place)
             yield f"{word} {line}", {name: cells[place] for name, place in used if place < width}
 
-    return Table(mappings(), f"{kind}, header in {word} {header.line}", names or None)
+    format = f"{kind}, header in {word} {header.line}"
+    return Table(mappings(), format, names or None, unnamed=unnamed)
 
 
 def headless_table(rows: Iterable[Row], request: ReadOptions, word: str, kind: str) -> Table:
     """Columns are called 1, 2 and so on. If none is asked for, a row is its one cell."""
+    unnamed: dict[int, str] = {}
 
     def mappings() -> Iterator[tuple[str, object]]:
         for line, _, cells in rows:
-            by_number = {str(number): cell for number, cell in enumerate(cells, 1)}
-            yield f"{word} {line}", by_number if request.names_a_column else cells[-1]
+            if not request.names_a_column:
+                yield f"{word} {line}", cells[-1]
+                continue
+            for place, cell in enumerate(cells):
+                if place not in unnamed and str(cell).strip():
+                    unnamed[place] = str(place + 1)
+            yield f"{word} {line}", {str(number): cell for number, cell in enumerate(cells, 1)}
 
-    return Table(mappings(), f"{kind}, with no header")
+    return Table(mappings(), f"{kind}, with no header", unnamed=unnamed, is_headless=True)
 
 
 def several_columns(source: Source) -> InputError:

@@ -35,7 +35,7 @@ def object_table(data: Any, request: ReadOptions) -> Table:
         return by_columns(frame.columns, frame.get_columns(), request, "a DataFrame")
     if _is_pandas_frame(data):
         columns = [column for _, column in data.items()]
-        return by_columns(data.columns, columns, request, "a DataFrame")
+        return _with_index(by_columns(data.columns, columns, request, "a DataFrame"), data)
     if is_from(data, "numpy", "ndarray"):
         return _array(data, request)
     if isinstance(data, Mapping):
@@ -53,7 +53,15 @@ def object_table(data: Any, request: ReadOptions) -> Table:
         )
     items = _items(data)
     # The first item's fields serve a message only, and never choose a column for the others.
-    return replace(numbered(items, "a list"), schema=declared_fields(items[0]) if items else None)
+    table = replace(numbered(items, "a list"), schema=declared_fields(items[0]) if items else None)
+    return _with_index(table, data)
+
+
+def _with_index(table: Table, data: Any) -> Table:
+    """After set_index or groupby, pandas keeps a column in the index, where it is not read."""
+    levels = getattr(getattr(data, "index", None), "names", ())
+    names = [f"{name} (the index)" for name in levels if name is not None]
+    return replace(table, unnamed=dict(enumerate(names)))
 
 
 def by_columns(

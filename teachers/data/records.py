@@ -11,7 +11,8 @@ from .objects import object_table
 from .rows import Columns
 from .sources import open_file, sources
 from .tables import ReadOptions, Table, fold
-from .values import Labels, as_text, one_spelling
+from .unused import RowKeys, UnusedColumns
+from .values import Labels, as_text, one_spelling, plain
 
 Data = str | os.PathLike[str] | Iterable[Any]
 
@@ -36,6 +37,8 @@ class Reading:
     without_text: int = 0
     undeclared: int = 0
     misshapen: int = 0  # that the caller left out, for breaking a schema, say
+    # Not the text, a field, the label or the user. A message may list them.
+    unused_columns: list[str] = field(default_factory=list)
 
 
 def read_data(
@@ -81,15 +84,20 @@ def read_data(
     report()
     reading, unchecked = None, None
     seen: set[str] = set()
+    unused = UnusedColumns()
     for table in _tables(data, request):
         columns = Columns(table, request, seen)
         columns.check_header()
         reading = reading or Reading(table.format, table.header, columns.text_column)
-        if _add_rows(reading, table, columns, request, report):
+        keys = RowKeys(columns.used)
+        _add_rows(reading, table, columns, keys, request, report)
+        unused.add(table, keys, columns.used)
+        if keys.rows:
             unchecked = unchecked or columns
     assert reading is not None  # every source gives a table, or is refused
     if unchecked:
         unchecked.check_seen()
+    reading.unused_columns = unused.names()
     return reading
 
 
@@ -106,19 +114,20 @@ def _add_rows(
     reading: Reading,
     table: Table,
     columns: Columns,
+    keys: RowKeys,
     request: ReadOptions,
     report: Callable[[], None],
-) -> bool:
-    """Whether the table had any."""
+) -> None:
     label_path, user_path = (
         None if name is None else fold(name) for name in (request.label_column, request.user_column)
     )
     declared = Labels(request.labels) if request.labels else None
-    count = 0
-    for count, (place, row) in enumerate(table.rows, 1):
-        if count % _ROWS_BETWEEN_REPORTS == 1:
+    for place, row in table.rows:
+        if keys.rows % _ROWS_BETWEEN_REPORTS == 0:
             report()
-        if (cells := columns.cells(row)) is None:
+        cells = columns.cells(row := plain(row))
+        keys.add(row, cells)
+        if cells is None:
             reading.without_text += 1
             continue
         content = columns.content(cells)
@@ -147,4 +156,3 @@ def _add_rows(
                 "every row needs its user"
             )
         reading.records.append(Record(text, label, user))
-    return count > 0

@@ -29,10 +29,15 @@ class Columns:
         self.text_column = request.text_column or _default_text_column(table, request)
         self._text = fold(self.text_column)
         self._is_chosen = bool(request.text_column)
+        content = request.content if request.fields else (self._text,)
+        # Folded paths. A conversation's column joins them when it stands in for the text.
+        self.used = {*content, *map(fold, request.other_columns)}
+        names = set(map(fold, table.header or ()))
+        if not (request.fields or self._is_chosen or self._text in names):
+            self.used.update([name for name in CHAT_COLUMNS if name in names][:1])
 
     def cells(self, row: object) -> dict[str, Any] | None:
-        """None if the row cannot hold a record."""
-        row = plain(row)
+        """None if the row, which must be `plain`, cannot hold a record."""
         if isinstance(row, dict):
             return by_folded_name(row)
         is_bare = not (self._request.fields or (self._request.chat and self._request.other_columns))
@@ -51,9 +56,10 @@ class Columns:
         if self._is_chosen or (type(value) is str and value):
             return value
         if value is ABSENT or plain(value) is None:
-            for other in (cells[name] for name in CHAT_COLUMNS if name in cells):
+            for name, other in ((name, cells[name]) for name in CHAT_COLUMNS if name in cells):
                 if is_conversation(other) or (self._request.chat and isinstance(other, str)):
                     self._seen.add(self._text)
+                    self.used.add(name)
                     return other
                 if self._request.chat or _is_empty_list(other):
                     self._seen.add(self._text)

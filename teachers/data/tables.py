@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -92,6 +92,14 @@ class Table:
     # Names that cannot be somebody's record, as a CSV's first line can, so a message may list them.
     schema: Sequence[str] | None = None
     name: str = "the data"
+    # What to call the columns that `header` does not name, by place. Reading the rows may add some.
+    unnamed: dict[int, str] = field(default_factory=dict)
+    is_headless: bool = False  # its rows' keys are the columns' numbers
+    is_document: bool = False  # one file as one record, under columns that are made up
+
+
+def nameless(place: int) -> str:
+    return f"(column {place + 1}, with no name)"
 
 
 def numbered(items: Iterable[object], format: str, schema: Sequence[str] | None = None) -> Table:

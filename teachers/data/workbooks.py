@@ -16,7 +16,7 @@ from .headers import (
     trimmed,
 )
 from .sources import Source
-from .tables import ReadOptions, Table, fold
+from .tables import ReadOptions, Table, fold, nameless
 
 
 class _Sheet(NamedTuple):
@@ -69,8 +69,14 @@ def workbook(source: Source, request: ReadOptions) -> Table:
     width, start = len(header.cells), sheet.rows.index(header)
     below = (Row(line, line, _fitted(cells, width)) for line, _, cells in sheet.rows[start + 1 :])
     rows = list(below_the_header(source, below, header, sheet.rows[:start], request.skip_rows))
-    own = [place for place, cell in enumerate(header.cells) if fold(cell) in request.content]
-    return headed_table(source, _unmerged(rows, sheet, own), header, request, "row", kind)
+    texts = [place for place, cell in enumerate(header.cells) if fold(cell) in request.content]
+    table = headed_table(source, _unmerged(rows, sheet, texts), header, request, "row", kind)
+    for row in sheet.rows[start + 1 :]:
+        beyond = enumerate(row.cells[width:], width)
+        table.unnamed.update(
+            (place, nameless(place)) for place, cell in beyond if str(cell).strip()
+        )
+    return table
 
 
 def _fitted(cells: Cells, width: int) -> Cells:
