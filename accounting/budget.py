@@ -84,6 +84,11 @@ class Budget:
         if not self.epsilon_for(self.cap.rho) <= self.epsilon:
             raise ArithmeticError(f"dp-accounting does not confirm ε = {self.epsilon:g} for this ρ")
 
+    def with_delta(self, delta: float) -> "Budget":
+        """The same ε at a smaller δ, which is split in the same way."""
+        lower = Budget.of(self.epsilon, delta, self.set_aside * (delta / self.delta))
+        return replace(lower, cap=Cost(lower.cap.rho, min(lower.set_aside, self.cap.delta_extra)))
+
     def portion(self, epsilon: float, delta: float) -> "Budget":
         """A budget for one run out of this finite one.
 

@@ -18,6 +18,7 @@ from .budget import Budget
 from .cost import Cost
 from .errors import BudgetExhausted, LedgerError
 from .ledger_file import LedgerFile, PathLike
+from .usage import RunEntry
 
 _SHARED = ""  # the account for charges that read more than one cohort
 _ACCOUNT = "SELECT * FROM spent WHERE run = ? AND cohort = ?"
@@ -38,16 +39,6 @@ class Sparing:
 
     def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
         self.account.charge(cost, self.later + (leaving_room_for or Cost()))
-
-
-@dataclass(frozen=True)
-class RunEntry:
-    number: int
-    unit: str
-    epsilon: float
-    delta: float
-    spent: Cost
-    reserved: Cost  # and not yet spent
 
 
 @dataclass(frozen=True)
@@ -102,6 +93,10 @@ class Ledger:
     def close(self) -> None:
         self._file.close()
 
+    def rewrite(self) -> None:
+        """Once a run has ended, so that the file's bytes tell no more than its rows."""
+        self._file.rewrite()
+
     def runs(self) -> list[RunEntry]:
         with self._checked():
             return [self._entry(number) for number in self._numbers()]
@@ -109,11 +104,6 @@ class Ledger:
     def spent(self) -> Cost:
         with self._checked():
             return sum(map(self._spent_by, self._numbers()), Cost())
-
-    def epsilon_spent(self) -> float:
-        with self._checked():
-            is_subsampled = any(self._run(run).is_subsampled for run in self._numbers())
-        return self.budget.epsilon_for(self.spent().rho, at_own_order=is_subsampled)
 
     def taken(self) -> Cost:
         """Spent or reserved."""
@@ -220,7 +210,7 @@ class Ledger:
                 )
             self._file.put("runs", row._replace(status="reserved"), replacing=row)
 
-    def _charge(self, run: int, cohort: str, cost: Cost, then: Cost | None) -> Stamp:
+    def _charge(self, run: int, cohort: str, cost: Cost, then: Cost | None, cap: Cost) -> Stamp:
         with self._file.transaction():
             row, before = self._run(run), self._file.row(_ACCOUNT, run, cohort)
             if row.status == "released":
@@ -234,7 +224,7 @@ class Ledger:
                 needed += self._dearest_cohort(run)
             else:
                 needed = needed.maximum(self._dearest_cohort(run)) + self._spent_on(run, _SHARED)
-            if row.status != "reserved" or not needed.within(row.cap):
+            if row.status != "reserved" or not (needed.within(row.cap) and needed.within(cap)):
                 raise BudgetExhausted("the run's budget is spent")
             stamped = row._replace(
                 charges=row.charges + 1, token=secrets.token_hex(8), previous_token=row.token
@@ -253,7 +243,9 @@ class Ledger:
         row, spent, reserved = self._run(run), self._spent_by(run), Cost()
         if row.status == "reserved" and self.budget.is_finite:
             reserved = Cost(row.rho - spent.rho, row.delta_extra - spent.delta_extra)
-        return RunEntry(run, row.unit, row.epsilon, row.delta, spent, reserved)
+        return RunEntry(
+            run, row.unit, row.epsilon, row.delta, spent, reserved, bool(row.is_subsampled)
+        )
 
     def _spent_on(self, run: int, cohort: str) -> Cost:
         return Cost(*self._file.row(_ACCOUNT, run, cohort)[2:])
@@ -284,7 +276,7 @@ class Ledger:
 class Run:
     ledger: Ledger
     number: int
-    budget: Budget
+    budget: Budget  # it may be less than was reserved, and charges are held to both
     witness: Callable[[Stamp], None] = lambda stamp: None  # hears of a charge before it returns
 
     def shared_account(self) -> "LedgerAccount":
@@ -298,6 +290,10 @@ class Run:
     def spent(self) -> Cost:
         with self.ledger._file.transaction():
             return self.ledger._spent_by(self.number)
+
+    def entry(self) -> RunEntry:
+        with self.ledger._file.transaction():
+            return self.ledger._entry(self.number)
 
     def stamp(self) -> Stamp:
         with self.ledger._file.transaction():
@@ -339,7 +335,8 @@ class LedgerAccount:
 
     def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
         run = self.run
-        run.witness(run.ledger._charge(run.number, self.cohort, cost, leaving_room_for))
+        cap = run.budget.cap
+        run.witness(run.ledger._charge(run.number, self.cohort, cost, leaving_room_for, cap))
 
     def spent(self) -> Cost:
         with self.run.ledger._file.transaction():

@@ -11,14 +11,14 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from .durability import sync_commits, sync_folder
 from .errors import LedgerError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _APPLICATION_ID = int.from_bytes(b"HPAT")
 _LOCK_SECONDS = 60
 _SEAL_BYTES = 32
@@ -34,6 +34,10 @@ _SCHEMA = f"""
         run INTEGER NOT NULL REFERENCES runs, cohort TEXT NOT NULL,
         rho REAL NOT NULL, delta_extra REAL NOT NULL, PRIMARY KEY (run, cohort));
 """
+_INDEXES = (
+    "CREATE INDEX dearest_in_rho ON spent (run, rho) WHERE cohort != ''",
+    "CREATE INDEX dearest_in_delta ON spent (run, delta_extra) WHERE cohort != ''",
+)
 # What turns each format into the next.
 _MIGRATIONS = {
     1: (
@@ -42,8 +46,6 @@ _MIGRATIONS = {
         "INSERT INTO seal VALUES (x'')",
     ),
     2: (
-        "CREATE INDEX dearest_in_rho ON spent (run, rho) WHERE cohort != ''",
-        "CREATE INDEX dearest_in_delta ON spent (run, delta_extra) WHERE cohort != ''",
         "ALTER TABLE runs ADD COLUMN status TEXT NOT NULL DEFAULT 'released'",
         "ALTER TABLE runs ADD COLUMN plan TEXT",
         "ALTER TABLE runs ADD COLUMN charges INTEGER NOT NULL DEFAULT 0",
@@ -52,6 +54,15 @@ _MIGRATIONS = {
         "UPDATE runs SET plan = '' WHERE run IN (SELECT run FROM spent WHERE cohort != '')",
     ),
     3: ("ALTER TABLE runs ADD COLUMN is_subsampled INTEGER NOT NULL DEFAULT 0",),
+    # Row numbers followed the order of charges, which told how quick one run was beside another.
+    4: (
+        "CREATE TABLE ordered (run INTEGER NOT NULL REFERENCES runs, cohort TEXT NOT NULL, "
+        "rho REAL NOT NULL, delta_extra REAL NOT NULL, PRIMARY KEY (run, cohort)) WITHOUT ROWID",
+        "INSERT INTO ordered SELECT * FROM spent",
+        "DROP TABLE spent",
+        "ALTER TABLE ordered RENAME TO spent",
+        *_INDEXES,
+    ),
 }
 _TABLES = ("budget", "runs", "spent")
 
@@ -150,14 +161,21 @@ class LedgerFile:
         return self._db.execute(query, values).fetchone() or ()
 
     def put(self, table: str, row: Row, replacing: Row = ()) -> int:
-        """Stores `row` in place of the one with its key, and returns its number."""
+        """Stores `row` in place of the one with its key, and returns its run's number."""
         marks = ", ".join("?" * len(row))
         number = self._db.execute(f"REPLACE INTO {table} VALUES ({marks})", row).lastrowid
-        assert number is not None
-        stored = self.row(f"SELECT * FROM {table} WHERE rowid = ?", number)
+        if table == "spent":
+            stored = self.row("SELECT * FROM spent WHERE run = ? AND cohort = ?", *row[:2])
+        else:
+            stored = self.row("SELECT * FROM runs WHERE run = ?", number)
         changed = [(table, each) for each in (replacing, stored) if each]
         self._write_seal(_xor(changed, int.from_bytes(self.row("SELECT digest FROM seal")[0])))
-        return number
+        return int(stored[0])
+
+    def rewrite(self) -> None:
+        """Lays the rows out afresh, so that their places in the file show no order of charges."""
+        with self._lock, suppress(sqlite3.OperationalError):  # the next run to end does it
+            self._db.execute("VACUUM")
 
     def check_seal(self) -> None:
         """Reads every row."""

@@ -17,7 +17,7 @@ USER_ERRORS = (SettingsError, InputError, LedgerError, BudgetExhausted, BackendE
 PRIVATE_DATA = "PRIVATE DATA, for its owner's eyes only. No budget was spent."
 
 _CHOICES = "inf|solo|pooled|argmax|guided|blend|plain|float32|top-k|samples"
-_CHOICES += "|teachers|student|finetune|prompt"
+_CHOICES += "|teachers|student|finetune|prompt|row"
 _FLAG = re.compile(rf"(?<!\S)--([a-z][a-z-]*)(?: ({_CHOICES})\b)?")
 
 

@@ -21,6 +21,7 @@ from hotpate.run.forecast import forecast
 from hotpate.run.result import Result
 from hotpate.student import expansion
 from hotpate.teachers.data.records import Data
+from hotpate.terminal import printable
 from hotpate.tools import distilling, inspection, ledgers, sign_off
 from hotpate.tools.evaluation import files as evaluation
 from hotpate.tools.inspection_words import describe_inspection
@@ -34,11 +35,11 @@ class Summary(dict[str, Any]):
         self._words = words
 
     def __repr__(self) -> str:
-        return self._words
+        return printable(self._words)
 
     def __bool__(self) -> bool:
         """So that `assert verify(run)` means what it says."""
-        return bool(self.get("valid", True))
+        return bool(self.get("valid", True)) and not self.get("unproven")
 
 
 @contextmanager
@@ -63,6 +64,7 @@ def generate(
     describe: str | None = None,
     out: PathLike | None = None,
     ledger: PathLike | None = None,
+    no_ledger: bool = False,
     format: str = "jsonl",
     resume: bool = False,
     state: PathLike | None = None,
@@ -77,8 +79,10 @@ def generate(
             or a list of texts, dicts, dataclasses or named tuples.
         epsilon: the budget of this run.
         describe: what the texts are, in a few public words, such as "Support messages".
-        out: a folder for synthetic.jsonl and receipt.json. Without it nothing is written.
-        ledger: a file made by `create_ledger`, which adds up a dataset's runs.
+        out: a new or empty folder for synthetic.jsonl and receipt.json.
+        ledger: a file made by `create_ledger`, which adds up a dataset's runs. Data that is read
+            from a path has one by default, with a total of ε = 10.
+        no_ledger: leave this run out of that default ledger.
         format: "csv" also writes synthetic.csv, for spreadsheets.
         resume: go on with the run in `out`, if one has begun. Data and settings must be the same.
         state: a private folder for what `resume` needs. The default is `out` with ".private" added.
@@ -92,6 +96,8 @@ def generate(
         ValueError: for bad data or settings, and for a budget too small to write a record.
         TypeError: for an unknown option.
         RuntimeError: if an engine or a server fails.
+        KeyboardInterrupt: without `out`, this or any other error has the records so far in its
+            attribute `result`, and names a temporary folder that holds them too.
     """
     return generation.generate(
         data,
@@ -99,6 +105,7 @@ def generate(
         describe=describe,
         out=out,
         ledger=ledger,
+        no_ledger=no_ledger,
         format=format,
         resume=resume,
         state=state,
@@ -135,7 +142,10 @@ def load(directory: PathLike) -> Result:
 
 @public
 def verify(run: Result | PathLike) -> Summary:
-    """Recompute the (ε, δ) of a result, a run's folder or a receipt's file. False if it fails."""
+    """Recompute the (ε, δ) of a result, a run's folder or a receipt's file.
+
+    The answer is false if the check fails, or if the run's engine leaves ε unproven.
+    """
     with _folder(run) as folder:
         return Summary(*describe_verdict(verification.verify(folder)))
 
@@ -192,7 +202,7 @@ def export(run: Result | PathLike, to: PathLike, *, with_source: bool = False) -
     number of records.
     """
     with _folder(run) as folder:
-        return exporting.export(folder, to, with_source)
+        return exporting.export(read_released(folder), to, with_source)
 
 
 @public
@@ -235,5 +245,5 @@ def create_ledger(
 
 @public
 def open_ledger(file: PathLike) -> Summary:
-    """What a ledger has spent, reserved and left, as of now."""
+    """What a ledger has spent, reserved and left, as of now. `file` may be the data's own path."""
     return Summary(*ledgers.describe_ledger(file))

@@ -90,6 +90,8 @@ class Planning(Shape, Machine, total=False):
 
 
 class Generating(Planning, Reading, Engine, Prompt, Sampling, total=False):
+    unit: Literal["row"] | None
+    allow_batch_effects: bool
     records: int | None
     topics: Literal["auto", "off"] | int
     at_cap: Literal["sentence", "cut"] | None
@@ -107,6 +109,7 @@ class Generating(Planning, Reading, Engine, Prompt, Sampling, total=False):
 
 
 class Inspecting(Reading, Shape, Model, Prompt, total=False):
+    unit: Literal["row"] | None
     describe: str | None
     hide_labels: bool
     max_record_tokens: int | None

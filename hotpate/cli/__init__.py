@@ -29,6 +29,7 @@ from hotpate.cli import (
     verify,
 )
 from hotpate.errors import USER_ERRORS, SettingsError
+from hotpate.terminal import printable
 
 _SPELLED = "hotpate-spelled"
 _SPELLINGS = {
@@ -111,4 +112,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _tell(message: str) -> None:
-    tqdm.write(f"hotpate: {' '.join(message.splitlines())}", file=sys.stderr)
+    tqdm.write(f"hotpate: {printable(' '.join(message.splitlines()))}", file=sys.stderr)

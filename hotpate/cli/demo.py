@@ -5,6 +5,7 @@ from hotpate.cli.options import Commands, add_command
 from hotpate.release.receipt import Receipt
 from hotpate.release.summary import describe_receipt
 from hotpate.run.generation import generate
+from hotpate.terminal import printable
 
 _THEMES = ("refill", "appointment", "results", "sleep")
 
@@ -40,10 +41,11 @@ def run(arguments: argparse.Namespace) -> int:
             max_tokens=24,
             model=arguments.model,
             out=arguments.out,
+            no_ledger=True,  # the data is fictional
         )
     print()
     for record in result.records:
-        print(f"{record['label']:>12}  {record['text']}")
+        print(printable(f"{record['label']:>12}  {record['text']}"))
     written = "\n".join(result.texts).casefold()
     leaked = sum(secret.casefold() in written for secret in secrets)
     print(f"\nSecrets in the output: {leaked} of {len(secrets)}\n")

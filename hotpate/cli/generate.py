@@ -6,10 +6,11 @@ from hotpate.release.output import FORMATS
 from hotpate.release.receipt import Receipt
 from hotpate.release.summary import describe_receipt
 from hotpate.run.generation import generate
+from hotpate.terminal import printable
 
 _FIRST_JOB = (
     *("num_records", "max_tokens", "text_column", "label_column", "labels", "user_column"),
-    "model",
+    *("unit", "model"),
 )
 
 
@@ -26,13 +27,16 @@ def register(commands: Commands) -> None:
     )
     add_option(first, "epsilon")
     add_option(first, "describe")
-    first.add_argument("--out", metavar="DIR", required=True, help="all of it is safe to publish")
+    first.add_argument(
+        "--out", metavar="DIR", required=True, help="a new folder; all of it is safe to publish"
+    )
     for name in _FIRST_JOB:
         add_option(first, name)
     first.add_argument("--resume", action="store_true", help="go on with the run in --out")
 
     add = parser.add_argument_group("files and messages").add_argument
-    add("--ledger", metavar="FILE", help="charge the dataset's ledger")
+    add("--ledger", metavar="FILE", help="charge this ledger, in place of the data file's own")
+    add("--no-ledger", action="store_true", help="leave the run out of the data file's total")
     add("--format", choices=FORMATS, default="jsonl", help="csv also writes synthetic.csv")
     add("--state", metavar="DIR", help="private; for --resume (default: beside --out, OUT.private)")
     add("--quiet", action="store_true", help="show no plan and no progress")
@@ -45,14 +49,13 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.data,
         out=arguments.out,
         ledger=arguments.ledger,
+        no_ledger=arguments.no_ledger,
         format=arguments.format,
         resume=arguments.resume,
         state=arguments.state,
         quiet=arguments.quiet,
         **given_settings(arguments),
     )
-    print(describe_receipt(Receipt.from_dict(result.receipt)))
-    if arguments.ledger is None and result.receipt["private"]:
-        print("  another run on this data adds to the loss; --ledger keeps the total")
+    print(printable(describe_receipt(Receipt.from_dict(result.receipt))))
     print(f"Written to {arguments.out}")
     return 0

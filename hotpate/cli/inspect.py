@@ -15,7 +15,7 @@ from hotpate.tools.inspection import inspect
 from hotpate.tools.inspection_words import describe_inspection
 
 _ALSO = (
-    *("user_column", "labels", "layout", "pool_size", "max_tokens", "aggregator"),
+    *("user_column", "unit", "labels", "layout", "pool_size", "max_tokens", "aggregator"),
     *("model", "tokenizer", "trust_remote_code"),
 )
 

@@ -4,7 +4,9 @@ from contextlib import closing
 from hotpate.accounting.ledger import Ledger
 from hotpate.cli.options import Commands, add_command, add_json_flag, show
 from hotpate.config.groups import DEFAULT_DELTA
-from hotpate.tools.ledgers import create_ledger, describe_ledger
+from hotpate.tools.ledgers import create_ledger, describe_ledger, find_ledger
+
+_FILE = "the ledger, or the data file that has it by default"
 
 
 def register(commands: Commands) -> None:
@@ -21,10 +23,10 @@ def register(commands: Commands) -> None:
     )
     init.set_defaults(json=False)
     status = add_command(actions, "show", "what is spent, reserved and left", run_show)
-    status.add_argument("file", metavar="FILE", help="the ledger")
+    status.add_argument("file", metavar="FILE", help=_FILE)
     add_json_flag(status)
     release = add_command(actions, "release", "free what a stopped run has reserved", run_release)
-    release.add_argument("file", metavar="FILE", help="the ledger")
+    release.add_argument("file", metavar="FILE", help=_FILE)
     release.add_argument("number", metavar="RUN", type=int, help="its number in `ledger show`")
     release.set_defaults(json=False)
 
@@ -35,7 +37,7 @@ def run_init(arguments: argparse.Namespace) -> int:
 
 
 def run_release(arguments: argparse.Namespace) -> int:
-    with closing(Ledger.open(arguments.file)) as ledger:
+    with closing(Ledger.open(find_ledger(arguments.file))) as ledger:
         ledger.release(arguments.number)
     return run_show(arguments)
 

@@ -12,6 +12,7 @@ from hotpate.config.kinds import FLAG, URLS, flag
 from hotpate.config.settings import GROUPS, OPTIONS
 from hotpate.planning.choice import AUTO
 from hotpate.teachers.data.tables import read_text
+from hotpate.terminal import printable
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[Any]
@@ -87,4 +88,4 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace, facts: dict[str, Any], words: str) -> None:
-    print(json.dumps(facts, indent=2, allow_nan=False) if arguments.json else words)
+    print(json.dumps(facts, indent=2, allow_nan=False) if arguments.json else printable(words))

@@ -11,5 +11,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(f"Open {write_report(arguments.directory, arguments.out)}; it is safe to share.")
+    page = write_report(arguments.directory, arguments.out)
+    print(f"Open {page}; it shows nothing but what the run released.")
     return 0

@@ -6,7 +6,9 @@ from hotpate.release.verification import verify
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "verify", "recompute a receipt's (ε, δ); exit 1 if wrong", run)
+    parser = add_command(
+        commands, "verify", "recompute a receipt's (ε, δ); exit 1 if wrong, 3 if unproven", run
+    )
     parser.add_argument(
         "directory", metavar="DIR", help="the folder that a run wrote, or its receipt"
     )
@@ -16,4 +18,4 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     verdict = verify(arguments.directory)
     show(arguments, *describe_verdict(verdict))
-    return 1 if verdict.problems else 0
+    return 1 if verdict.problems else 3 if verdict.receipt.is_unproven else 0

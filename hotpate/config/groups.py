@@ -43,19 +43,30 @@ class PrivacyOptions(Options):
 
     epsilon: float = option(EPSILON, MISSING, "the run's budget; inf is not private")
     delta: float | None = option(
-        DELTA, None, "far below 1 / records (default: the ledger's, or else 1e-6)"
+        DELTA, None, "(default: the ledger's or 1e-6, and less for over half a million records)"
     )
     user_column: str | None = option(TEXT, None, "protect each user named here, not each record")
+    unit: str | None = option(
+        one_of("row"), None, "each row is another person; for a table with columns that go unused"
+    )
+    allow_batch_effects: bool = option(
+        FLAG, False, "use an engine that is not batch-invariant; ε is then not proven"
+    )
     insecure_noise_seed: int | None = option(
         SEED, None, "for tests: fixes the noise and voids all privacy"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unit and self.user_column:
+            raise SettingsError("--unit row and --user-column both say what a person is; give one")
 
     @property
     def is_private(self) -> bool:
         return math.isfinite(self.epsilon) and self.insecure_noise_seed is None
 
     @property
-    def unit(self) -> str:
+    def unit_name(self) -> str:
         return "user" if self.user_column else "record"
 
     @property

@@ -9,6 +9,7 @@ from hotpate.config.data import DataOptions
 from hotpate.config.engine import EngineOptions
 from hotpate.config.groups import (
     DEFAULT_DELTA,
+    DEFAULT_NUM_RECORDS,
     VOTING_AGGREGATOR,
     AggregationOptions,
     PrivacyOptions,
@@ -129,6 +130,10 @@ class Settings:
             return not (self.size.records or self.size.teachers or self.data.clusters)
         return self.data.topics != "off"
 
+    @property
+    def records_wanted(self) -> int:
+        return self.size.num_records or max(DEFAULT_NUM_RECORDS, len(self.data.labels or ()))
+
     def budget(self, whole: Budget | None = None) -> Budget:
         """The run's budget, alone or as a portion of a ledger's."""
         epsilon, delta = self.privacy.epsilon, self.privacy.delta
@@ -152,6 +157,10 @@ class Settings:
         if data.labels and is_closed and not self.shape.field_named(data.label_column):
             raise SettingsError(
                 f"--schema has no place for the label; add {data.label_column!r} to its properties"
+            )
+        if data.labels and (self.size.num_records or math.inf) < len(data.labels):
+            raise SettingsError(
+                f"each of the {len(data.labels):,} labels needs a record; raise --num-records"
             )
         if data.clusters and self.size.records:
             raise SettingsError("--clusters needs each cluster's noisy count; leave out --records")

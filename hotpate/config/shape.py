@@ -79,16 +79,16 @@ class ShapeOptions(Options):
         if self.is_line or self.multiline:
             return text
         value = json.loads(text)
-        return " ".join(_leaves([turn["content"] for turn in value] if self.chat else value))
+        return " ".join(leaves([turn["content"] for turn in value] if self.chat else value))
 
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def leaves(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
+            yield from leaves(each)
     elif value is not None:
         yield str(value)

@@ -18,7 +18,8 @@ def decode(
     scheduler: Scheduler, steering: Steering, backend: Backend, on_step: Callable[[float], None]
 ) -> Iterator[Written]:
     while drafts := scheduler.schedule():
-        _attempt_next_tokens(drafts, scheduler, steering, backend)
+        if unfinished := [draft for draft in drafts if not draft.is_over]:  # a format may force all
+            _attempt_next_tokens(unfinished, scheduler, steering, backend)
         yield from scheduler.finished()
         on_step(scheduler.under_way())
 

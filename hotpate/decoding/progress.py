@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from hotpate.terminal import printable
+
 Listener = Callable[[str, float], object]  # hears a stage's name, and the share of it that is done
 
 _BAR = "{desc}: {percentage:3.0f}% |{bar}| {elapsed} so far, {remaining} left"
@@ -18,7 +20,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         if not self._quiet:
-            print(message, file=sys.stderr)
+            print(printable(message), file=sys.stderr)
 
     @contextmanager
     def bar(self, total: float, stage: str, done: float = 0) -> Iterator[None]:

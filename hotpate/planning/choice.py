@@ -69,9 +69,9 @@ def choose_plan(votes: Plan, blend: Plan, likeness: float | None) -> tuple[Plan,
         """The labels that get records."""
         return sum(bool(group.mechanism and group.records) for group in plan.groups)
 
-    if not writers(blend) and not blend.refusal:
-        return votes, _line(VOTING_AGGREGATOR, "the count finds no data")
-    if 2 * writers(votes) <= writers(blend):
+    if blend.refusal and not votes.refusal:
+        return votes, _line(VOTING_AGGREGATOR, "blend cannot write these records")
+    if votes.refusal or 2 * writers(votes) <= writers(blend):
         return blend, _line("blend", "there is too little data for votes")
     if likeness is None:
         return blend, _line("blend", "votes suit only single lines of English")

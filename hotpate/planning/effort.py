@@ -96,7 +96,7 @@ def shortfall(plan: Plan) -> str | None:
     epsilon = rough_epsilon(factor * plan.budget.cap.rho, plan.budget.delta)
     return (
         f"that may fall short of {asked:,} records; --method student writes them all, and so would "
-        f"about {math.ceil(units * factor**0.5):,} {plan.settings.privacy.unit}s, "
+        f"about {math.ceil(units * factor**0.5):,} {plan.settings.privacy.unit_name}s, "
         f"ε = {epsilon:.3g}, or a lower --max-tokens"
     )
 

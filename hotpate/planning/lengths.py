@@ -10,7 +10,7 @@ from hotpate.teachers.backends.reductions import Floats
 
 _STANDS_OUT = 3  # standard deviations
 _SHARE_UNDER_THE_CAP = 0.9
-_LEAST_CAP = 32
+LEAST_CAP = 32
 _LOWEST = np.array([1, *np.add(BINS[:-1], 1)])
 
 
@@ -48,5 +48,5 @@ class Lengths:
     def caps(self) -> list[int]:
         """From the one that suits the data, downwards."""
         passed = self._overall.cumsum() >= _SHARE_UNDER_THE_CAP * self._overall.sum()
-        longest = max(_LEAST_CAP, BINS[int(passed.argmax())])
-        return [cap for cap in reversed(BINS) if _LEAST_CAP <= cap <= longest]
+        longest = max(LEAST_CAP, BINS[int(passed.argmax())])
+        return [cap for cap in reversed(BINS) if LEAST_CAP <= cap <= longest]

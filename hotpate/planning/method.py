@@ -1,6 +1,7 @@
 """Who writes, and how long a record may be. It goes by settings and by noisy figures."""
 
 import bisect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -8,7 +9,6 @@ from typing import Any
 
 from hotpate.accounting.budget import Budget
 from hotpate.config.engine import EngineOptions
-from hotpate.config.groups import DEFAULT_NUM_RECORDS
 from hotpate.config.settings import STUDENT_SAMPLING, Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.counting import BUDGET_SHARE, Counter
@@ -16,7 +16,7 @@ from hotpate.mechanisms.selection import SELECTION_SHARE, Selection
 from hotpate.mechanisms.topics import ANCHOR_SHARE, MEAN_SHARE
 from hotpate.planning import training
 from hotpate.planning.lengths import Lengths
-from hotpate.planning.plan import Group, Plan, StudentPlan
+from hotpate.planning.plan import Group, Plan, StudentPlan, size_noise
 from hotpate.planning.planner import (
     COUNT_MARGIN,
     SEE_LABELS,
@@ -24,6 +24,8 @@ from hotpate.planning.planner import (
     cohort_cap,
     delta_warnings,
     expected_counter,
+    no_data,
+    stand_out,
 )
 from hotpate.planning.shares import apportion
 
@@ -48,10 +50,23 @@ def names_a_gpu(engine: EngineOptions) -> bool:
     return is_served or engine.backend == "vllm" or engine.device.startswith("cuda")
 
 
-def declared_plan(settings: Settings, budget: Budget, **facts: Any) -> Plan:
+def budget_for_size(settings: Settings, budget: Budget, units: int) -> Budget:
+    """A δ that the user left open is lowered to a power of ten below 1 / (2 × `units`).
+
+    `units` is declared or noisy. Stopped at any other choice of δ, the run would keep within the
+    lower budget, its count included. So the lower δ holds for every result that states it.
+    """
+    delta = float(f"1e-{math.ceil(math.log10(2 * max(1, units)))}")
+    is_too_large = budget.is_finite and not settings.privacy.delta and delta < budget.delta
+    return budget.with_delta(delta) if is_too_large else budget
+
+
+def declared_plan(
+    settings: Settings, budget: Budget, counter: Counter | None = None, **facts: Any
+) -> Plan:
     """For a declared number of records, of which each label has an equal share.
 
-    `facts` are further fields of `Sizes`.
+    `counter` has checked that there is data, if any has. `facts` are further fields of `Sizes`.
     """
     assert settings.size.records is not None
     labels = len(settings.data.groups)
@@ -60,12 +75,14 @@ def declared_plan(settings: Settings, budget: Budget, **facts: Any) -> Plan:
         and (settings.size.teachers or 0) > settings.size.records // labels
     ):
         raise SettingsError(
-            f"{settings.size.teachers:,} solo teachers need as many {settings.privacy.unit}s"
+            f"{settings.size.teachers:,} solo teachers need as many {settings.privacy.unit_name}s"
             f"{' under each label' if settings.data.labels else ''}; lower --teachers"
         )
-    counter = expected_counter(settings, budget) if settings.data.clusters else None
+    counter = expected_counter(settings, budget) if settings.data.clusters else counter
     sizes = [settings.size.records // labels] * labels
-    return Sizes(budget, counter, sizes, **facts).plan(settings)
+    return Sizes(budget_for_size(settings, budget, sum(sizes)), counter, sizes, **facts).plan(
+        settings
+    )
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,7 @@ class Sizes:
     units: Sequence[int]  # for each label
     lengths: Lengths | None = None
     longest_cap: int | None = None  # if the cap is left to the run, the most that the model takes
+    least_cap: int = 1  # that a valid record needs
     has_gpu: bool = False
     ledger: Budget | None = None
     may_train: bool = False  # though the settings do not ask for it
@@ -93,7 +111,7 @@ class Sizes:
 
     def _trained(self, settings: Settings) -> Plan:
         if self.lengths and self.longest_cap:
-            settings = settings.capped(min(self.lengths.caps()[0], self.longest_cap))
+            settings = settings.capped(self._caps()[0])
         rho, cap = cohort_cap(self.budget, self.counter).rho * (1 - 1e-9), settings.size.max_tokens
         plan = self._without_seeds(settings, Selection.within(training.SELECTION_SHARE * rho, 1))
         units = sum(group.size for group in plan.groups)
@@ -106,8 +124,7 @@ class Sizes:
         alone = self._teachers(settings)
         if settings.student.is_asked_for:
             return self._with_student(settings)
-        is_heard = not alone.refusal and any(group.mechanism for group in alone.groups)
-        if not (may_have_student(settings) and is_heard):
+        if alone.refusal or not may_have_student(settings):
             return alone
         is_short = alone.affordable(alone.typical_tokens(alone.teachers_cap)) < alone.records
         if is_short or alone.teacher_passes > 2 * self._bearable:
@@ -126,20 +143,27 @@ class Sizes:
     def _writers(self, settings: Settings, student: StudentPlan | None = None) -> list[bool]:
         return list(map(Planner(settings, self.budget, self.counter, student).writes, self.units))
 
+    def _caps(self) -> list[int]:
+        """From the one that suits the data, downwards."""
+        assert self.lengths
+        assert self.longest_cap
+        return [max(self.least_cap, min(cap, self.longest_cap)) for cap in self.lengths.caps()]
+
     def _capped(self, settings: Settings) -> Settings:
         """With the longest cap that suits the data, and leaves no label unable to write."""
         if not (self.lengths and self.longest_cap):
             return settings
-        capped = [settings.capped(min(cap, self.longest_cap)) for cap in self.lengths.caps()]
+        capped = list(map(settings.capped, self._caps()))
         usual = next(each for each in capped if each.size.max_tokens <= settings.size.max_tokens)
+        if self._teachers(usual).refusal:  # shorter records are better than none
+            return next(
+                (short for short in capped if not self._teachers(short).refusal), capped[-1]
+            )
         writers = self._writers(usual)
-        if not any(writers):  # shorter records are better than none
-            return next((each for each in capped if any(self._writers(each))), usual)
         return next(each for each in capped if self._writers(each) == writers)
 
     def _with_student(self, settings: Settings) -> Plan:
-        options, cap = settings.student, settings.size.max_tokens
-        wanted = settings.size.num_records or DEFAULT_NUM_RECORDS
+        options, cap, wanted = settings.student, settings.size.max_tokens, settings.records_wanted
         if options.seeds == 0:
             rho = cohort_cap(self.budget, self.counter).rho * (1 - 1e-9)
             return self._without_seeds(settings, Selection.within(rho, options.rounds))
@@ -155,7 +179,7 @@ class Sizes:
     def _most_seeds(self, settings: Settings, student: StudentPlan, least: int, wanted: int) -> int:
         """That the budget covers, once topics have had their share, in a bearable time."""
         after = self
-        if self.counter and self.budget.is_finite:
+        if self.counter and size_noise(settings, self.counter):
             earlier = self.counter.earlier_rho + _TOPICS_SHARE * self.budget.cap.rho
             after = replace(self, counter=replace(self.counter, earlier_rho=earlier))
 
@@ -172,14 +196,15 @@ class Sizes:
 
     def _without_seeds(self, settings: Settings, selection: Selection) -> Plan:
         """Selection among what a model writes alone. Untrained, that is Private Evolution."""
-        wanted = settings.size.num_records or DEFAULT_NUM_RECORDS
-        margin = COUNT_MARGIN * self.counter.sigma if self.counter else 0
-        weights = [size * (size > margin) for size in self.units]
-        student = StudentPlan(tuple(apportion(wanted, weights)), 0, 0, selection)
+        sigma = size_noise(settings, self.counter) or 0
+        small = [size for size in self.units if size <= COUNT_MARGIN * sigma]
+        margin = -math.inf if stand_out(small, sigma) else COUNT_MARGIN * sigma
+        weights = [max(1, size) * (size > margin) for size in self.units]
+        student = StudentPlan(tuple(apportion(settings.records_wanted, weights)), 0, 0, selection)
         labels = zip(settings.data.groups, self.units, strict=True)
         groups = tuple(Group(label, max(0, size), Fraction(1), 0, None) for label, size in labels)
-        refusal = None if any(weights) else "a noisy count finds too little data to go on"
-        empty = [g.label for g in groups if g.size <= margin and settings.data.labels]
+        refusal = None if any(weights) else no_data(settings)
+        empty = [g.label for g, weight in zip(groups, weights, strict=True) if not weight]
         warnings = [
             f"by a noisy count the label {each!r} seems empty; {SEE_LABELS}" for each in empty
         ]

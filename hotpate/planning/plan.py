@@ -19,6 +19,12 @@ from hotpate.teachers.backends.reductions import Vote
 Part = tuple[str | None, int | None]  # of the data: a label, and a topic within it
 
 
+def size_noise(settings: Settings, counter: Counter | None) -> float | None:
+    """The σ of the labels' sizes. None if they are declared, and any count only checked them."""
+    is_declared = settings.size.records and not settings.data.clusters
+    return None if counter is None or is_declared else counter.sigma
+
+
 @dataclass(frozen=True)
 class Group:
     """The cohorts of one label or of all the data, or of one topic of those."""
@@ -90,6 +96,10 @@ class Plan:
         if self.training:
             return self.settings.student.method
         return "student" if self.student else "teachers"
+
+    @property
+    def size_noise(self) -> float | None:
+        return size_noise(self.settings, self.counter)
 
     @property
     def sampler(self) -> str | None:

@@ -8,14 +8,13 @@ from fractions import Fraction
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
-from hotpate.config.groups import DEFAULT_NUM_RECORDS
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
 from hotpate.mechanisms.clustering import Clustering
 from hotpate.mechanisms.counting import Counter
 from hotpate.planning.lengths import Lengths
-from hotpate.planning.plan import Group, Plan, StudentPlan
+from hotpate.planning.plan import Group, Plan, StudentPlan, size_noise
 from hotpate.planning.shares import apportion
 
 # Smaller cohorts are cheaper to run, but their true size strays further from the planned one.
@@ -24,8 +23,9 @@ _ROOM_TO_LOOK_AGAIN = 2  # steps for each token of full-length records, where th
 _SMALLEST_TOPIC = 24
 _SHORT_RECORD = 64
 _LARGEST_SIZE = 10**12
-COUNT_MARGIN = 4  # standard deviations
+COUNT_MARGIN, _POOLED_MARGIN = 4, 3  # standard deviations
 SEE_LABELS = "hotpate inspect shows the labels that the data has"
+_LABELS_NAMED = 5
 
 
 def cohort_cap(budget: Budget, counter: Counter | None, student: StudentPlan | None = None) -> Cost:
@@ -38,6 +38,22 @@ def cohort_cap(budget: Budget, counter: Counter | None, student: StudentPlan | N
     return Cost(math.nextafter(max(0, budget.cap.rho - shared.rho), 0), budget.cap.delta_extra)
 
 
+def stand_out(sizes: Sequence[int], sigma: float) -> bool:
+    """Whether noisy counts show real units: one count by itself, or all of them together."""
+    together = _POOLED_MARGIN * sigma * math.sqrt(len(sizes))
+    return any(size > COUNT_MARGIN * sigma for size in sizes) or sum(sizes) > together
+
+
+def no_data(settings: Settings) -> str:
+    """The refusal of a run that could only pass off the model's own text."""
+    if settings.data.labels:
+        return f"by a noisy count every declared label seems empty; {SEE_LABELS}"
+    return (
+        "a noisy count cannot tell the data from an empty file; "
+        "hotpate inspect shows how it is read, and which rows are left out"
+    )
+
+
 def expected_counter(settings: Settings, budget: Budget) -> Counter:
     counter = Counter.within(budget)
     if settings.data.clusters and budget.is_finite:
@@ -47,7 +63,7 @@ def expected_counter(settings: Settings, budget: Budget) -> Counter:
 
 def delta_warnings(settings: Settings, budget: Budget, groups: Sequence[Group]) -> list[str]:
     is_large = budget.is_finite and budget.delta * sum(group.size for group in groups) >= 1
-    return [f"δ is not below 1 / {settings.privacy.unit}s; pass a smaller --delta"] * is_large
+    return [f"δ is not below 1 / {settings.privacy.unit_name}s; pass a smaller --delta"] * is_large
 
 
 def alternatives(plan: Plan) -> dict[str, float]:
@@ -91,11 +107,9 @@ class Planner:
             settings.size.pool_size if settings.aggregation.layout == "pooled" else 1
         )
         self._labels: Sequence[str | None] = settings.data.groups
-        wanted = settings.size.num_records or DEFAULT_NUM_RECORDS
-        self._wanted = student.seeds if student else wanted
-        is_paid = budget.is_finite
-        self._shared_share = counter.all_shared.rho / budget.cap.rho if counter and is_paid else 0.0
-        self._count_sigma = counter.sigma if counter else 0.0
+        self._wanted = student.seeds if student else settings.records_wanted
+        self._is_counted = size_noise(settings, counter) is not None
+        self._count_sigma = size_noise(settings, counter) or 0.0
 
     def require_feasible_teachers(self) -> None:
         """Refuse a declared cohort size before the count is paid for, which cannot change it."""
@@ -104,35 +118,36 @@ class Planner:
 
     def plan(self, sizes: Sequence[int]) -> Plan:
         """`sizes` are each label's units, declared or from the noisy count."""
-        settings = self._settings
-        sizes = [max(0, size) for size in sizes]
-        writes = list(map(self.writes, sizes))
-        weights = [max(1, size) * does for size, does in zip(sizes, writes, strict=True)]
-        targets = apportion(self._wanted, weights)
-        groups = tuple(map(self._group, self._labels, sizes, targets))
-        if settings.data.labels and self._looks_empty(max(sizes)):
-            refusal = f"by a noisy count every declared label seems empty; {SEE_LABELS}"
-            return Plan(settings, self._budget, self._counter, groups, refusal=refusal)
-        if any(weights):
-            warnings = self._warnings(groups)
-            return Plan(
-                settings, self._budget, self._counter, groups, warnings, student=self._student
-            )
-        refusal = (
-            "no cluster stands out from the noise; that takes more records or a larger ε"
-            if self._is_empty_cluster(max(sizes))
-            else self._refusal(max(sizes))
+        clamped = [max(0, size) for size in sizes]
+        weights = [max(1, size) * self.writes(size) for size in clamped]
+        groups = tuple(map(self._group, self._labels, clamped, apportion(self._wanted, weights)))
+        plan = Plan(self._settings, self._budget, self._counter, groups)
+        if refusal := self._why_doomed(sizes):
+            return replace(plan, refusal=refusal)
+        return replace(plan, warnings=self._warnings(groups), student=self._student)
+
+    def _why_doomed(self, sizes: Sequence[int]) -> str | None:
+        """A run must have data, and must write for every label that has some."""
+        settings, largest = self._settings, max(0, *sizes)
+        is_empty = self._is_counted and not stand_out(sizes, self._count_sigma)
+        small = {
+            label: n for label, n in zip(self._labels, sizes, strict=True) if not self.writes(n)
+        }
+        if is_empty and (self._looks_empty(largest) or len(small) < len(sizes)):
+            return no_data(settings)
+        if len(small) == len(sizes):
+            if self._is_empty_cluster(largest):
+                return "no cluster stands out from the noise; that takes more records or a larger ε"
+            return self._refusal(largest)
+        if not (settings.data.labels and stand_out([*small.values()], self._count_sigma)):
+            return None
+        named = ", ".join(map(repr, [*small][:_LABELS_NAMED]))
+        named += f" and {len(small) - _LABELS_NAMED:,} more" * (len(small) > _LABELS_NAMED)
+        real = [size for size in small.values() if size > COUNT_MARGIN * self._count_sigma]
+        return (
+            f"{len(small):,} of the {len(sizes):,} labels would get no records ({named}): "
+            f"{self._refusal(min(real, default=max(small.values())))}, or --labels without them"
         )
-        if not self._looks_empty(max(sizes)):
-            if self._counter:
-                refusal += f" (counting spent {self._shared_share:.0%} of this run's budget)"
-            return Plan(settings, self._budget, self._counter, groups, refusal=refusal)
-        targets = apportion(settings.size.num_records or 10, [1] * len(sizes))
-        groups = tuple(
-            Group(label, size, Fraction(1), target, None)
-            for label, size, target in zip(self._labels, sizes, targets, strict=True)
-        )
-        return Plan(settings, self._budget, self._counter, groups, (refusal,))
 
     def writes(self, size: int) -> bool:
         """Whether a label of `size` units gets records."""
@@ -160,7 +175,7 @@ class Planner:
     def _looks_empty(self, size: int) -> bool:
         """Whether the count finds nothing, and is sharp enough for that to mean something."""
         margin = COUNT_MARGIN * self._count_sigma
-        return self._counter is not None and size <= margin <= SMALLEST_CHOSEN_COHORT
+        return self._is_counted and size <= margin <= SMALLEST_CHOSEN_COHORT
 
     def _can_write(self, teachers: int, records: int, cap: Cost, label: int | None = None) -> bool:
         tokens = self._settings.aggregation.calibrate(teachers, cap).tokens
@@ -216,7 +231,7 @@ class Planner:
             name = (
                 f"the label {group.label!r}" if settings.data.labels else group.label or "the data"
             )
-            about = f"{name} has about {group.size:,} {settings.privacy.unit}s"
+            about = f"{name} has about {group.size:,} {settings.privacy.unit_name}s"
             if self._is_empty_cluster(group.size):
                 continue
             if settings.data.labels and self._looks_empty(group.size):
@@ -258,7 +273,7 @@ class Planner:
 
     def _refusal(self, size: int) -> str:
         settings = self._settings
-        units = f"{settings.privacy.unit}s{' under a label' if settings.data.labels else ''}"
+        units = f"{settings.privacy.unit_name}s{' under a label' if settings.data.labels else ''}"
         units += " in a cluster" * bool(settings.data.clusters)
         if settings.size.teachers:
             have, needed = (
@@ -266,8 +281,8 @@ class Planner:
                 f"{self._needed_teachers():,} teachers",
             )
         else:
-            have = f"{'about ' * bool(self._counter)}{size:,} {units}"
-            have += f" (a noisy count, ±{self._count_sigma:,.0f})" * bool(self._counter)
+            have = f"{'about ' * self._is_counted}{size:,} {units}"
+            have += f" (a noisy count, ±{self._count_sigma:,.0f})" * self._is_counted
             needed = f"{self._needed_units():,} {units}"
         overridden = settings.aggregation.sigma or settings.aggregation.clip
         overridden = overridden or self._needed_teachers() == _LARGEST_SIZE

@@ -28,7 +28,7 @@ def describe_training(training: TrainingPlan) -> str:
 
 def describe_plan(plan: Plan) -> str:
     settings, budget = plan.settings, plan.budget
-    promise = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} for each {settings.privacy.unit}"
+    promise = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} for each {settings.privacy.unit_name}"
     lines = [
         f"Plan: {promise if settings.privacy.is_private else 'NOT PRIVATE'}",
         f"  {settings.aggregation.name} aggregator on {what_is_aggregated(plan.sampler)} "
@@ -36,8 +36,8 @@ def describe_plan(plan: Plan) -> str:
     ]
     if plan.training:
         lines[1] = f"  {describe_training(plan.training)}"
-    if plan.counter and budget.is_finite:
-        lines.append(f"  sizes come from a noisy count (±{plan.counter.sigma:,.0f})")
+    if plan.size_noise:
+        lines.append(f"  sizes come from a noisy count (±{plan.size_noise:,.0f})")
     for groups in plan.groups_by_label.values():
         if any(group.records for group in groups):
             lines.append(f"  {_describe_label(plan, groups)}")
@@ -90,7 +90,8 @@ def duration(seconds: float) -> str:
 def _describe_label(plan: Plan, groups: Sequence[Group]) -> str:
     label, units = groups[0].label, sum(group.size for group in groups)
     name = "" if label is None else f"{label}: "
-    size = f"{name}{'about ' if plan.counter else ''}{units:,} {plan.settings.privacy.unit}s"
+    about = "" if plan.size_noise is None else "about "
+    size = f"{name}{about}{units:,} {plan.settings.privacy.unit_name}s"
     mechanisms = [group.mechanism for group in groups if group.mechanism]
     if not mechanisms:
         return f"{size}; only the public prompt writes"

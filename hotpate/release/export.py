@@ -6,10 +6,11 @@ from typing import Any
 
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
+from hotpate.release.folders import undate
 from hotpate.release.lines import Layout
 from hotpate.release.output import replace_file
 from hotpate.release.receipt import Receipt
-from hotpate.release.released import Records, read_released
+from hotpate.release.released import Records, Released
 from hotpate.release.spreadsheet import columns_of, to_csv
 
 
@@ -57,15 +58,15 @@ _WRITERS = {
 }
 
 
-def export(directory: PathLike, to: PathLike, with_source: bool = False) -> int:
+def export(released: Released, to: PathLike, with_source: bool = False) -> int:
     """The records and any expanded ones. Returns their number."""
     path = Path(to)
     if (writer := _WRITERS.get(path.suffix.lower())) is None:
         raise SettingsError(f"--to must end in one of {', '.join(_WRITERS)}")
     if path.exists():
         raise SettingsError(f"{to} exists, and is left as it is; choose another --to")
-    released = read_released(directory)
     rows = table_of(released.receipt, released.records + released.expanded, with_source)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, writer(rows))
+    undate(path)
     return len(rows)

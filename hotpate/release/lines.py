@@ -32,7 +32,7 @@ class Layout:
         made = receipt.generation
         shape = ShapeOptions(**{name: getattr(made, name) for name in SHAPES})
         named = (g.label for g in receipt.groups if g.label is not None and not receipt.clustering)
-        return cls(shape, list(dict.fromkeys(named)), made.label_column, receipt.private)
+        return cls(shape, list(dict.fromkeys(named)), made.label_column, receipt.claims_privacy)
 
     @property
     def label_key(self) -> str:

@@ -11,7 +11,7 @@ import msgspec
 from hotpate.accounting.durability import make_folder, sync_file, sync_folder
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
-from hotpate.release.folders import check_unused
+from hotpate.release.folders import check_empty, check_unused, undate
 from hotpate.release.receipt import Receipt
 from hotpate.release.spreadsheet import columns_of, to_csv
 
@@ -57,13 +57,14 @@ def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
 
 
 class Output:
-    """With no folder, nothing is written."""
+    """With no folder, nothing is written, and `last` alone has the records and their receipt."""
 
     def __init__(self, directory: PathLike | None, format: str = "jsonl") -> None:
         if format not in FORMATS:
             raise SettingsError(f"--format must be one of {', '.join(FORMATS)}")
         self._directory = None if directory is None else Path(directory)
         self._format = format
+        self.last: tuple[Sequence[bytes], Receipt] | None = None
 
     @property
     def directory(self) -> Path | None:
@@ -71,6 +72,8 @@ class Output:
 
     def check_unused(self, remedy: str = "") -> None:
         check_unused(self._directory, (SYNTHETIC, SPREADSHEET, EXPANDED, RECEIPT, ADAPTER), remedy)
+        if self._directory is not None:
+            check_empty(self._directory)
 
     def earlier_receipt(self) -> Receipt | None:
         """None if there is none, or if it is torn."""
@@ -110,6 +113,7 @@ class Output:
             make_folder(self._directory)
             self._write_receipt(self._directory, receipt)
             self._write_records(self._directory, lines)
+            undate(self._directory)
 
     def add(self, lines: Sequence[bytes], receipt: Receipt) -> None:
         """The receipt comes first, so that it never shows less spent than the records cost."""
@@ -117,6 +121,7 @@ class Output:
             self._write_receipt(self._directory, receipt)
             with (self._directory / SYNTHETIC).open("ab") as file:
                 file.write(b"".join(lines))
+            undate(self._directory)
 
     def add_adapter(self, save: Callable[[Path], None], receipt: Receipt) -> dict[str, str]:
         """Returns its files' hashes, which the next receipt is to list."""
@@ -131,6 +136,7 @@ class Output:
 
     def end(self, lines: Sequence[bytes], receipt: Receipt) -> None:
         """An interruption may have fallen inside `add`, so the records are written afresh."""
+        self.last = lines, receipt
         if self._directory is not None:
             self._write_receipt(
                 self._directory,
@@ -138,6 +144,7 @@ class Output:
             )
             self._write_records(self._directory, lines)
             self._write_receipt(self._directory, receipt)
+            undate(self._directory)
 
     def _write_records(self, directory: Path, lines: Sequence[bytes]) -> None:
         replace_file(directory / SYNTHETIC, b"".join(lines))

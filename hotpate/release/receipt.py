@@ -4,6 +4,7 @@ JSON has no infinity, so it is written as null. A field with a default may be mi
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, Self
@@ -13,6 +14,7 @@ from msgspec import Struct
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost, gaussian_cost
+from hotpate.accounting.usage import RunEntry, used_by
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.clustering import Clustering
 from hotpate.mechanisms.protocol import BuiltIn
@@ -22,9 +24,9 @@ from hotpate.planning.lengths import Lengths
 from hotpate.planning.plan import Group, Plan, TrainingPlan
 from hotpate.planning.planner import cohort_cap
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CLUSTERING, COUNT, TEACHERS, SELECTION = "clustering", "count", "teachers", "selection"
-TRAINING = "training"
+TRAINING, LOST = "training", "lost"
 
 
 def finite(value: float) -> float | None:
@@ -75,6 +77,32 @@ class StudentFields(Fields, frozen=True, kw_only=True):
     rounds: int
 
 
+class DatasetUse(Fields, frozen=True, kw_only=True):
+    """What the runs on the dataset's ledger have used in all, this one included."""
+
+    epsilon: float
+    delta: float
+    runs: int
+    epsilon_allowed: float  # the ledger's total
+
+    @classmethod
+    def of(cls, runs: Sequence[RunEntry], ledger: Budget) -> Self:
+        epsilon, delta = used_by(runs, ledger)
+        return cls(epsilon=epsilon, delta=delta, runs=len(runs), epsilon_allowed=ledger.epsilon)
+
+
+class Parent(Fields, frozen=True, kw_only=True):
+    """An earlier run whose records this one learnt. On the same data, its loss adds."""
+
+    synthetic_sha256: str | None
+    epsilon: float | None  # None if it was not private
+    delta: float
+    unit: str
+    batch_invariant: bool
+    cost_is_authors_claim: bool
+    warnings: list[str]
+
+
 def _stages(plan: Plan) -> list[StageFields]:
     def gaussian(name: str, sigma: float) -> StageFields:
         return StageFields(name=name, sigma=sigma, rho=finite(gaussian_cost(sigma, 1).rho))
@@ -84,6 +112,9 @@ def _stages(plan: Plan) -> list[StageFields]:
         rho = finite(Clustering.within(plan.budget).cost.rho)
         stages.insert(0, StageFields(name=CLUSTERING, sigma=None, rho=rho))
     if plan.counter:
+        lost = plan.counter.earlier_rho - sum(stage.rho or 0 for stage in stages)
+        if lost > 1e-9 * plan.counter.earlier_rho:  # charges whose results a crash lost
+            stages.append(StageFields(name=LOST, sigma=None, rho=lost))
         stages.append(gaussian(COUNT, plan.counter.sigma))
     if mechanisms := [group.mechanism for group in plan.groups if group.mechanism]:
         cap = cohort_cap(plan.budget, plan.counter, plan.student)
@@ -101,7 +132,7 @@ def _stages(plan: Plan) -> list[StageFields]:
 class Promise(Fields, frozen=True, kw_only=True):
     """What the plan's JSON and the receipt have in common."""
 
-    private: bool
+    private: bool  # in a receipt, also false if the engine leaves ε unproven
     epsilon: float | None
     delta: float
     unit: str
@@ -145,7 +176,7 @@ class Promise(Fields, frozen=True, kw_only=True):
             private=privacy.is_private,
             epsilon=finite(plan.budget.epsilon),
             delta=plan.budget.delta,
-            unit=privacy.unit,
+            unit=privacy.unit_name,
             user_column=privacy.user_column,
             sampler=plan.sampler,
             aggregator="dp-sgd" if plan.training else aggregation.name,
@@ -239,6 +270,27 @@ class Receipt(Promise, frozen=True, kw_only=True):
     adapter_sha256: dict[str, str] = msgspec.field(default_factory=dict)  # of each of its files
     generation: Generation
     warnings: list[str]
+    dataset: DatasetUse | None = None  # None without a ledger
+    parents: list[Parent] = msgspec.field(default_factory=list)
+
+    @property
+    def claims_privacy(self) -> bool:
+        """It does even where `private` is false for the engine's sake alone."""
+        return self.private or not (self.epsilon is None or self.insecure_noise_seed)
+
+    @property
+    def is_unproven(self) -> bool:
+        return self.claims_privacy and not self.batch_invariant
+
+    @property
+    def records_planned(self) -> int:
+        by_teachers = sum(group.records_planned for group in self.groups)
+        return max(by_teachers, self.student.records_planned if self.student else 0)
+
+    def lineage(self) -> list[Parent]:
+        """The parents of a run that starts from this one."""
+        promise = self.as_dict() | {"epsilon": self.epsilon if self.claims_privacy else None}
+        return [msgspec.convert(promise, Parent), *self.parents]
 
     @classmethod
     def from_dict(cls, stored: Any) -> Self:

@@ -1,6 +1,7 @@
 """Reads the folder that a run wrote."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,12 @@ def read_released(directory: PathLike) -> Released:
     receipt = verdict.receipt
     if receipt.synthetic_sha256 is None:
         raise SettingsError(f"the run in {folder} was killed; finish it with generate --resume")
+    if not receipt.complete:
+        warnings.warn(
+            f"the run in {folder} is unfinished, with {receipt.records:,} of its "
+            f"{receipt.records_planned:,} records; generate --resume finishes it",
+            stacklevel=4,
+        )
     layout = Layout.in_receipt(receipt)
     records, expanded = (_records(folder / name, layout) for name in (SYNTHETIC, EXPANDED))
     return Released(receipt, records, expanded, layout)

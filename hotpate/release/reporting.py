@@ -11,7 +11,16 @@ from hotpate.decoding.model import LanguageModel
 from hotpate.mechanisms.registry import claim_warning, is_built_in
 from hotpate.planning.plan import Group, Part, Plan
 from hotpate.planning.planner import COUNT_MARGIN
-from hotpate.release.receipt import Amount, Generation, GroupOutcome, PlannedGroup, Promise, Receipt
+from hotpate.release.receipt import (
+    Amount,
+    DatasetUse,
+    Generation,
+    GroupOutcome,
+    Parent,
+    PlannedGroup,
+    Promise,
+    Receipt,
+)
 
 _NOTHING_HEARD = 0.15  # with no teachers, chance accounts for less than 0.06
 _LITTLE_HEARD = 0.5
@@ -31,6 +40,8 @@ class Reporter:
     student_model: str | None = None
     started_from: str | None = None
     adapter_files: Mapping[str, str] = field(default_factory=dict)
+    dataset: DatasetUse | None = None
+    parents: Sequence[Parent] = ()
 
     def receipt(
         self,
@@ -48,8 +59,10 @@ class Reporter:
             warnings += _hearing_warnings(plan, tallies)
             if records < plan.records:
                 warnings.append(_shortfall(plan, tallies, records))
+        promise = asdict(Promise.of(plan))
+        promise["private"] &= self.is_batch_invariant
         return Receipt(
-            **asdict(Promise.of(plan)),
+            **promise,
             insecure_noise_seed=plan.settings.privacy.insecure_noise_seed is not None,
             batch_invariant=self.is_batch_invariant,
             spent=Amount.of(spent),
@@ -64,6 +77,8 @@ class Reporter:
             adapter_sha256=dict(self.adapter_files),
             generation=self._generation(),
             warnings=warnings,
+            dataset=self.dataset,
+            parents=list(self.parents),
         )
 
     def _generation(self) -> Generation:
@@ -113,11 +128,6 @@ def opening_warnings(plan: Plan, is_batch_invariant: bool) -> list[str]:
             "the engine is not batch-invariant: through rounding, one record can move other "
             "teachers' answers, and ε does not cover that; docs/backends.md lists those that are"
         )
-    if plan.settings.training.start_from:
-        warnings.append(
-            "it starts from another run's records; if they came from the same data, that run's "
-            "loss adds to this one's"
-        )
     if plan.settings.privacy.is_private and plan.budget.epsilon > WEAK_EPSILON:
         warnings.append(
             f"ε = {plan.budget.epsilon:g} is weak: it rules out almost no attack; "
@@ -142,8 +152,8 @@ def _heard(plan: Plan, groups: Sequence[Group], tallies: Tallies) -> float | Non
         return None
     if plan.settings.aggregation.aggregator.reports_heard:
         heard = sum(tally.heard for _, tally in own)
-    elif plan.counter:
-        shown = (t for g, t in own if g.mechanism and g.size > COUNT_MARGIN * plan.counter.sigma)
+    elif (sigma := plan.size_noise) is not None:
+        shown = (t for g, t in own if g.mechanism and g.size > COUNT_MARGIN * sigma)
         heard = sum(tally.tokens for tally in shown)
     else:
         return None

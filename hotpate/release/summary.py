@@ -1,5 +1,6 @@
 """Receipts in words."""
 
+import math
 from typing import Any
 
 from hotpate.planning.summary import counted, describe_training, what_is_aggregated
@@ -13,7 +14,7 @@ _CLAIMS = (
 
 
 def describe_promise(receipt: Receipt) -> str:
-    if not receipt.private:
+    if not receipt.claims_privacy:
         return "NOT differentially private"
     promise = (
         f"(ε = {receipt.epsilon:g}, δ = {receipt.delta:g})-differentially private "
@@ -22,9 +23,34 @@ def describe_promise(receipt: Receipt) -> str:
     conditions = []
     if receipt.cost_is_authors_claim:
         conditions.append(f"if {receipt.aggregator} costs what its author claims")
+    if any(parent.cost_is_authors_claim for parent in receipt.parents):
+        conditions.append("if the aggregator of the run that it started from costs what is claimed")
     if not receipt.batch_invariant:
         conditions.append("only if rounding moved no vote: the engine was not batch-invariant")
     return ", ".join([promise, ", and ".join(conditions)]) if conditions else promise
+
+
+def describe_totals(receipt: Receipt) -> list[str]:
+    """Sentences on the other runs whose loss adds to this one's."""
+    if not receipt.claims_privacy:
+        return []
+    sentences = []
+    if parents := receipt.parents:
+        runs = receipt.lineage()
+        epsilon, delta = sum(r.epsilon or math.inf for r in runs), sum(r.delta for r in runs)
+        earlier = ", then from one at ".join(f"ε = {p.epsilon or math.inf:g}" for p in parents)
+        sentences.append(
+            f"it learnt from a run at {earlier}; on the same data, they cost at most "
+            f"ε = {epsilon:g}, δ = {delta:g} together"
+        )
+    if used := receipt.dataset:
+        sentences.append(
+            f"by its ledger, the dataset has used ε = {used.epsilon:.3g} (δ = {used.delta:g}) "
+            f"in {counted(used.runs, 'run')}, of a total of {used.epsilon_allowed:g}"
+        )
+    else:
+        sentences.append("no ledger's total is recorded; any other run on this data adds its loss")
+    return sentences
 
 
 def describe_receipt(receipt: Receipt) -> str:
@@ -53,8 +79,9 @@ def describe_receipt(receipt: Receipt) -> str:
         lines.append(f"  the data was heard for {receipt.heard:.0%} of the tokens")
     elif receipt.heard is None and not (receipt.count or receipt.training):
         lines.append("  with no noisy count, nothing shows whether any data was heard")
-    if receipt.private:
+    if receipt.claims_privacy:
         lines.append(f"  spent ρ = {receipt.spent.rho:.4g} of {receipt.budget.rho:.4g}")
+    lines += [f"  {sentence}" for sentence in describe_totals(receipt)]
     return "\n".join(lines)
 
 
@@ -63,24 +90,27 @@ def describe_verdict(verdict: Verdict) -> tuple[dict[str, Any], str]:
     receipt = verdict.receipt
     facts = {
         "valid": not verdict.problems,
+        "unproven": receipt.is_unproven,
         **{name: getattr(receipt, name) for name in _CLAIMS},
         "recomputed_epsilon": finite(verdict.recomputed_epsilon),
+        "dataset": receipt.dataset and receipt.dataset.as_dict(),
+        "parents": [parent.as_dict() for parent in receipt.parents],
         "problems": verdict.problems,
     }
     if verdict.problems:
         words = "\n".join(f"FAILED: {problem}" for problem in verdict.problems)
     else:
-        words = f"Consistent: {describe_promise(receipt)}"
-        if receipt.private and receipt.cost_is_authors_claim:
+        opening = "ε is not proven" if receipt.is_unproven else "Consistent"
+        words = f"{opening}: {describe_promise(receipt)}"
+        if receipt.claims_privacy and receipt.cost_is_authors_claim:
             words += (
                 "\n  that cost is unchecked: only the budget that held its charges was recomputed"
             )
-        elif receipt.private:
+        elif receipt.claims_privacy:
             words += f"\n  the parameters give ε = {verdict.recomputed_epsilon:.4g}"
-        if receipt.private and not receipt.batch_invariant:
-            words += (
-                "\n  so this ε is unproven: votes move seldom in float32, and often in fewer bits"
-            )
+        if receipt.is_unproven:
+            words += "\n  rounding moves votes seldom in float32, and often in fewer bits"
+        words += "".join(f"\n  {sentence}" for sentence in describe_totals(receipt))
         if not receipt.complete:
             words += "\n  the run was stopped early; where it stopped lies outside the promise"
         if not verdict.has_records:

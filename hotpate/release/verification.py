@@ -25,12 +25,14 @@ from hotpate.release.output import (
 from hotpate.release.receipt import (
     CLUSTERING,
     COUNT,
+    LOST,
     SELECTION,
     TEACHERS,
     TRAINING,
     Receipt,
     StageFields,
 )
+from hotpate.release.stage_list import check_stage_list
 from hotpate.teachers.data.tables import read_text
 
 _OTHER_MACHINES = 1e-6  # round a step's cost differently, by far less than this
@@ -78,13 +80,20 @@ def _check_promise(receipt: Receipt) -> tuple[float, list[str]]:
         most, least, problems = _cohort_costs(receipt)
         epsilon = _epsilon(shared + most + training + selection, receipt)
         problems += _check_stages(receipt, most)
-    if receipt.private:
+    problems += check_stage_list(receipt)
+    if receipt.claims_privacy:
         if receipt.epsilon is None:
             raise ValueError("it is private, but has no ε")
         if not epsilon <= receipt.epsilon:
             problems.append(f"the parameters give ε = {epsilon:.4g}, more than the receipt claims")
         elif not _epsilon(budget, receipt) <= receipt.epsilon:
             problems.append("the budget is larger than the receipt's (ε, δ) allows")
+        if receipt.format_version > 1 and receipt.private != receipt.batch_invariant:
+            problems.append(
+                "it must be marked private if its engine was batch-invariant, and only then"
+            )
+        if receipt.batch_invariant and not all(run.batch_invariant for run in receipt.parents):
+            problems.append("it is called batch-invariant, and the run that it started from is not")
         if not spent.within(budget):
             problems.append("more was spent than the budget")
         if receipt.complete:
@@ -126,25 +135,17 @@ def _check_stages(receipt: Receipt, teachers: Cost) -> list[str]:
     elif receipt.method in TRAINED or receipt.adapter_sha256:
         problems.append("no stage pays for the training")
     for stage in receipt.stages:
-        if stage.rho is not None and stage.name != CLUSTERING:
+        if stage.rho is not None and stage.name not in (CLUSTERING, LOST):
             cost = apart[stage.name] if stage.name in apart else _gaussian_cost([stage])
             if not math.isclose(stage.rho, cost.rho, rel_tol=_OTHER_MACHINES):
                 problems.append(f"the stage {stage.name} does not cost what is listed")
-    looks = [(stage.name, stage.sigma) for stage in receipt.stages]
-    if receipt.student and [name for name, _ in looks].count(SELECTION) != receipt.student.rounds:
-        problems.append("the stages do not pay for each round of selection")
-    if receipt.lengths and ("lengths", receipt.lengths.sigma) not in looks:
-        problems.append("no stage pays for the lengths")
-    needed = {"values" if each.slot.values else "categories" for each in receipt.categories}
-    if needed and not needed | {"categories"} <= {name for name, _ in looks}:
-        problems.append("no stage pays for the categories")
     return problems
 
 
 def _shared_cost(receipt: Receipt) -> Cost:
     count, clustering = receipt.count, receipt.clustering
     earlier = Clustering(clustering.sigma, clustering.rounds).cost if clustering else Cost()
-    apart = (CLUSTERING, COUNT, TEACHERS, TRAINING, SELECTION)
+    apart = (CLUSTERING, LOST, COUNT, TEACHERS, TRAINING, SELECTION)
     earlier += _gaussian_cost([each for each in receipt.stages if each.name not in apart])
     if not count:
         return earlier
@@ -179,8 +180,7 @@ def _check_adapter(receipt: Receipt, folder: Path) -> list[str]:
 
 
 def _check_records(receipt: Receipt, path: Path) -> list[str]:
-    planned = sum(group.records_planned for group in receipt.groups)
-    if receipt.records > max(planned, receipt.student.records_planned if receipt.student else 0):
+    if receipt.records > receipt.records_planned:
         return ["there are more records than the cohorts were to write"]
     if receipt.synthetic_sha256 is None and not receipt.complete:  # a run that was killed
         return []

@@ -20,14 +20,19 @@ def open_ledger(settings: Settings, path: PathLike | None, unit: str) -> tuple[L
         raise SettingsError("a run with a fixed noise seed is not private; leave out --ledger")
     ledger = Ledger.open(path)
     try:
-        budget = settings.budget(ledger.budget)
-        if budget.is_finite and ledger.budget.is_finite:
-            budget = _with_delta_that_is_left(settings, budget, ledger)
-        ledger.check_room(budget, unit)
+        return ledger, budget_within(ledger, settings, unit)
     except BaseException:
         ledger.close()
         raise
-    return ledger, budget
+
+
+def budget_within(ledger: Ledger, settings: Settings, unit: str) -> Budget:
+    """A new run's budget. It is refused if the ledger has no room for all of it."""
+    budget = settings.budget(ledger.budget)
+    if budget.is_finite and ledger.budget.is_finite:
+        budget = _with_delta_that_is_left(settings, budget, ledger)
+    ledger.check_room(budget, unit)
+    return budget
 
 
 def _with_delta_that_is_left(settings: Settings, budget: Budget, ledger: Ledger) -> Budget:

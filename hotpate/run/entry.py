@@ -15,8 +15,10 @@ from hotpate.accounting.errors import LedgerError
 from hotpate.accounting.ledger import Ledger, Run
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
+from hotpate.release.folders import undate
 from hotpate.release.output import Output
 from hotpate.release.receipt import Receipt
+from hotpate.run.finished import remember
 from hotpate.run.mark import Mark
 from hotpate.run.state import RunState
 
@@ -66,7 +68,11 @@ class Entry:
                 if (run := ledger.find_run(self._state.facts.name, self._budget)) is None:
                     raise _lacks_charges()
                 run.end()
+                ledger.rewrite()
         self.mark.remove()
+        if (out := self._output.directory) is not None:
+            undate(out)
+            remember(out, self._state.facts)
         self._state.remove()
 
     def tidy_up(self, complete: Receipt) -> None:

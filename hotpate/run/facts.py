@@ -13,6 +13,7 @@ from hotpate.mechanisms.registry import parameters_of
 from hotpate.planning.categories import Category
 from hotpate.planning.lengths import Lengths
 from hotpate.planning.plan import Group, Plan, Stage, StudentPlan, TrainingPlan
+from hotpate.release.receipt import Parent
 
 
 class StoredGroup(Struct, frozen=True):
@@ -33,6 +34,7 @@ class StoredPlan(Struct, frozen=True):
     student: StudentPlan | None = None
     categories: tuple[Category, ...] = ()
     training: TrainingPlan | None = None
+    delta: float | None = None  # it may be less than the run began with
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -47,7 +49,11 @@ class StoredPlan(Struct, frozen=True):
             )
             for g in plan.groups
         ]
-        return cls(groups=groups, **{name: getattr(plan, name) for name in _AS_IN_THE_PLAN})
+        return cls(
+            groups=groups,
+            delta=plan.budget.delta,
+            **{name: getattr(plan, name) for name in _AS_IN_THE_PLAN},
+        )
 
     def restored(self, settings: Settings, budget: Budget) -> Plan:
         kind = settings.aggregation.aggregator
@@ -63,16 +69,18 @@ class StoredPlan(Struct, frozen=True):
             for g in self.groups
         )
         same = {name: getattr(self, name) for name in _AS_IN_THE_PLAN}
+        if self.delta and self.delta < budget.delta:
+            budget = budget.with_delta(self.delta)
         return Plan(settings, budget, groups=groups, **same)
 
 
-_AS_IN_THE_PLAN = [name for name in StoredPlan.__struct_fields__ if name != "groups"]
+_AS_IN_THE_PLAN = [name for name in StoredPlan.__struct_fields__ if name not in ("groups", "delta")]
 
 
 class Facts(Struct, kw_only=True, omit_defaults=True):
     name: str  # by which the run finds its entry in a ledger
     seed: int  # of the shared randomness
-    has_ledger: bool  # of the user's
+    has_ledger: bool  # beside the run's own: the user's, or the data's by default
     warnings: list[str]
     settings: dict[str, Any]
     given: list[str]  # the options that the user named
@@ -84,6 +92,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     # These are missing from a run that began on an engine which had neither.
     is_int8: bool = False
     is_batch_invariant: bool = False  # in every part of the run
+    partition: int = 1  # how rows became units; see reading.py
+    default_ledger: str | None = None  # the data's path, if the run charges the ledger that it has
     # These come as the run goes on.
     clusters: list[int] | None = None  # each unit's; private
     topics: list[list[int | None]] | None = None  # for each label, each unit's; private
@@ -98,3 +108,4 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     totals: list[list[float]] = []  # for each round, the candidates' noisy votes; empty if lost
     adapter_files: dict[str, str] = {}  # that are released, each with its SHA-256
     started_from: str | None = None  # the SHA-256 of the records that were learnt first
+    parents: list[Parent] = []

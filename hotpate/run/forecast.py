@@ -32,7 +32,7 @@ def forecast(given: dict[str, Any], ledger: PathLike | None) -> tuple[dict[str, 
     book, budget = open_ledger(settings, ledger, settings.privacy.ledger_unit)
     book.close()
     machine = {"has_gpu": names_a_gpu(settings.engine), "may_train": may_train(given)}
-    plan = declared_plan(settings, budget, ledger=book.budget, **machine)
+    plan = declared_plan(settings, budget, None, ledger=book.budget, **machine)
     # For a cohort size that the user chose, even a few tokens are an answer worth showing.
     if not (settings.size.teachers and plan.tokens):
         plan.feasible()
@@ -43,7 +43,7 @@ def forecast(given: dict[str, Any], ledger: PathLike | None) -> tuple[dict[str, 
         for name, count in tokens.items():
             bought = f"{count:,.0f}" if count >= 1 else "none"
             words += f"\n  {name:<9}{bought:>14}  for {AGGREGATORS[name].suits}"
-        words += f"\nWithout --records, generate spends {BUDGET_SHARE:.0%} on counting them."
+        words += f"\ngenerate spends up to {BUDGET_SHARE:.0%} on counting the records."
         words += "\nIt may then spend a little more to choose blend, topics and a length."
     if budget.is_finite:
         facts["routes"] = [each._asdict() for each in routes(plan)]

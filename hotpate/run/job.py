@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hotpate.accounting.ledger import Account, Run, Sparing
+from hotpate.accounting.usage import RunEntry
 from hotpate.decoding.cohort import Cohort
 from hotpate.decoding.loop import write_records
 from hotpate.decoding.model import LanguageModel
@@ -20,7 +21,7 @@ from hotpate.mechanisms.protocol import PublicVote, Session
 from hotpate.planning.plan import Group, Plan
 from hotpate.release.lines import Layout
 from hotpate.release.output import Output
-from hotpate.release.receipt import Receipt
+from hotpate.release.receipt import DatasetUse, Receipt
 from hotpate.release.reporting import Reporter
 from hotpate.run.mark import OutOfStep
 from hotpate.run.state import STUDENT, RunState
@@ -43,6 +44,7 @@ class Job:
     state: RunState
     noise: Noise
     progress: Progress
+    other_runs: Sequence[RunEntry] = ()  # on the dataset's ledger, as they stood at the start
 
     def write(self, units: Parts, output: Output, student: StudentStage | None) -> Receipt:
         """A record is kept in the state before it is released, so a crash never loses one."""
@@ -108,8 +110,18 @@ class Job:
             facts.student_model,
             facts.started_from,
             facts.adapter_files,
+            self._dataset_use(),
+            facts.parents,
         )
         return reporter.receipt(facts.tallies, spent, records, sha256, complete)
+
+    def _dataset_use(self) -> DatasetUse | None:
+        """Another run counts with all that it has reserved: how far it has come tells its speed."""
+        ledger = self.run.ledger.budget
+        if not (self.state.facts.has_ledger and ledger.is_finite):
+            return None
+        others = [replace(run, spent=run.spent + run.reserved) for run in self.other_runs]
+        return DatasetUse.of([*others, self.run.entry()], ledger)
 
     def _lines(self, units: Parts) -> Iterator[tuple[bytes, int]]:
         settings, layout = self.plan.settings, Layout.of(self.plan.settings)

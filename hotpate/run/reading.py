@@ -10,6 +10,10 @@ from hotpate.teachers.prompts.partition import Unit, units_by_label
 
 Units = dict[str | None, list[Unit]]
 
+# A stopped run keeps the rule by which its rows became units, or a unit could move to a cohort with
+# budget left. Under rule 1, copies of a text share a cohort, and user IDs are read as labels are.
+PARTITION = 2
+
 
 def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None = None) -> Reading:
     shape = settings.shape
@@ -36,7 +40,9 @@ def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None 
     return reading
 
 
-def read_units(
-    data: Data, settings: Settings, key: bytes, on_progress: Callable[[], None] | None = None
-) -> Units:
-    return units_by_label(read(data, settings, on_progress).records, settings.data.labels, key)
+def read_units(data: Data, settings: Settings, key: bytes, partition: int = PARTITION) -> Units:
+    return units_of(read(data, settings), settings, key, partition)
+
+
+def units_of(reading: Reading, settings: Settings, key: bytes, partition: int) -> Units:
+    return units_by_label(reading.records, settings.data.labels, key, numbers_copies=partition > 1)

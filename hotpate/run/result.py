@@ -1,13 +1,16 @@
 """What a run returns."""
 
 import json
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from hotpate.release.export import table_of
 from hotpate.release.lines import Layout
-from hotpate.release.output import RECEIPT, SYNTHETIC
+from hotpate.release.output import RECEIPT, SYNTHETIC, Output
 from hotpate.release.receipt import Receipt
 from hotpate.release.summary import describe_promise
 
@@ -19,6 +22,11 @@ class Result:
     records: list[dict[str, Any]]
     receipt: dict[str, Any]
     directory: Path | None = field(default=None, compare=False)
+
+    @classmethod
+    def _of(cls, lines: Sequence[bytes], receipt: Receipt, directory: Path | None) -> Self:
+        stored = json.loads(json.dumps(receipt.as_dict()))
+        return cls([json.loads(line) for line in lines], stored, directory)
 
     @classmethod
     def _in(cls, directory: Path) -> Self:
@@ -42,3 +50,19 @@ class Result:
     def __repr__(self) -> str:
         promise = describe_promise(Receipt.from_dict(self.receipt))
         return f"<hotpate.Result: {len(self.records):,} records, {promise}>"
+
+
+def rescue(error: BaseException, lines: Sequence[bytes], receipt: Receipt) -> None:
+    """Keeps what a run with no folder had paid for when `error` stopped it.
+
+    The error may end the program, so private records also go to a temporary folder.
+    """
+    if not lines:
+        return
+    vars(error)["result"] = Result._of(lines, receipt, None)
+    note = f"The {len(lines):,} records so far are in this error's attribute `result`"
+    if receipt.claims_privacy:
+        with suppress(OSError):
+            Output(folder := tempfile.mkdtemp(prefix="hotpate-")).end(lines, receipt)
+            note += f", and hotpate.load({folder!r}) reads them"
+    error.add_note(f"{note}.")

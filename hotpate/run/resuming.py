@@ -18,7 +18,7 @@ from hotpate.decoding.model import LanguageModel, Templates, templates_by_label
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
 from hotpate.run.facts import Facts
-from hotpate.run.reading import Units
+from hotpate.run.reading import PARTITION, Units
 from hotpate.teachers.prompts.template import Template
 
 # These say where the model runs and how the file is stored, and may change.
@@ -26,7 +26,7 @@ _MOVABLE = (
     *("device", "memory_limit", "engine_args", "url", "ranks", "allow_remote_host", "timeout"),
     *("encoding", "sheet", "no_header", "skip_rows", "no_quotes"),
     *("student_model", "student_url", "student_tokenizer", "api_key_variable"),
-    *("processes", "public_text"),
+    *("processes", "public_text", "unit", "allow_batch_effects"),
 )
 
 
@@ -56,6 +56,7 @@ class Terms:
         given: dict[str, Any],
         *,
         has_ledger: bool,
+        default_ledger: str | None,
         key: bytes,
         data: str | None,
         model: LanguageModel,
@@ -75,6 +76,8 @@ class Terms:
             model=str(model.name),
             is_int8=model.backend.dtype == "int8",
             is_batch_invariant=True,
+            partition=PARTITION,
+            default_ledger=default_ledger,
         )
 
     def turned_to(self, settings: Settings, facts: Facts) -> Self:

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import gaussian_cost, gaussian_sigma
 from hotpate.accounting.ledger import Run
 from hotpate.config.settings import Settings
-from hotpate.config.training import require_installed
 from hotpate.decoding.language import is_english
 from hotpate.decoding.model import LanguageModel
 from hotpate.mechanisms.clustering import Clustering
@@ -16,33 +14,22 @@ from hotpate.mechanisms.counting import Counter
 from hotpate.mechanisms.lengths import LENGTHS_SHARE, noisy_lengths
 from hotpate.mechanisms.likeness import LIKENESS_SHARE, noisy_likeness
 from hotpate.mechanisms.noise import Noise
-from hotpate.mechanisms.registry import parameters_of
 from hotpate.planning.choice import choose_plan
-from hotpate.planning.lengths import Lengths
-from hotpate.planning.method import Sizes, declared_plan
+from hotpate.planning.lengths import LEAST_CAP, Lengths
+from hotpate.planning.method import Sizes, budget_for_size, declared_plan
 from hotpate.planning.plan import Plan, Stage
 from hotpate.planning.planner import (
-    SMALLEST_CHOSEN_COHORT,
-    Planner,
-    expected_counter,
+    no_data,
+    stand_out,
 )
 from hotpate.run.categories import survey_categories
+from hotpate.run.checks import least_cap
 from hotpate.run.reading import Units
 from hotpate.run.state import RunState
 from hotpate.run.vectors import Embed, words_of
 from hotpate.teachers.prompts.partition import Unit
 
-
-def refuse_if_hopeless(settings: Settings, budget: Budget) -> None:
-    """As far as public values show, and before anything is spent."""
-    if settings.trains:
-        require_installed()
-        return
-    parameters_of(settings.aggregation.calibrate(SMALLEST_CHOSEN_COHORT, budget.cap))
-    if settings.size.records is not None:
-        declared_plan(settings, budget).feasible()
-    else:
-        Planner(settings, budget, expected_counter(settings, budget)).require_feasible_teachers()
+_DECLARED_OVER_NOISE = 16  # for the count that checks a declared size
 
 
 def in_order(units: Sequence[Unit]) -> list[Unit]:
@@ -83,31 +70,32 @@ class Survey:
     has_gpu: bool
     is_cap_open: bool  # the user gave no --max-tokens
     may_train: bool
+    context_length: int  # the least among the run's models
 
     def plans(self, settings: Settings, blend: Settings | None) -> Callable[..., tuple[Plan, str]]:
         """Pays once. The result plans, and says why it chose an aggregator, if it had the choice.
 
         It takes `may_train` and further changes to the settings, as keywords.
         """
-        budget = self.run.budget
         public: dict[str, Any] = {"has_gpu": self.has_gpu, "ledger": self.run.ledger.budget}
         if settings.size.records is not None:
-            return lambda may_train=self.may_train, **new: (
-                declared_plan(settings.but(**new), budget, may_train=may_train, **public),
-                "",
-            )
-        account, likeness = self.run.shared_account(), None
+            return self._declared(settings, public)
+        account, counter = self.run.shared_account(), next_counter(self.run)
+        units = counter.release([len(own) for own in self.units.values()], account, self.noise)
+        budget = budget_for_size(settings, self.run.budget, sum(units))
+        sizes = Sizes(budget, counter, units, least_cap=least_cap(self.model.format), **public)
+        if doomed := self._doomed(sizes, settings, blend):
+            return lambda **_: (doomed, "")
+
         stages, categories = survey_categories(self.units, settings, self.run, self.noise)
+        likeness = None
         if blend and settings.shape.is_line and is_english(settings.prompt.describe):
             stages.append(Stage("likeness", sigma := self._sigma(LIKENESS_SHARE)))
             texts = ([" ".join(unit.texts) for unit in own] for own in self.units.values())
             likeness = noisy_likeness(texts, sigma, account, self.noise)
-        counter = next_counter(self.run)
-        units = counter.release([len(own) for own in self.units.values()], account, self.noise)
-        sizes = Sizes(budget, counter, units, **public)
 
         def planned(may_train: bool = self.may_train, **new: Any) -> tuple[Plan, str]:
-            own = replace(sizes, may_train=may_train)
+            own = replace(sizes, counter=self._after(counter, stages), may_train=may_train)
             plan, reason = own.plan(settings.but(**new)), ""
             if blend and not plan.training:
                 plan, reason = choose_plan(plan, own.plan(blend.but(**new)), likeness)
@@ -116,13 +104,47 @@ class Survey:
         if (self.is_cap_open and not settings.size.teachers) or planned()[0].student:
             stages.append(Stage("lengths", sigma := self._sigma(LENGTHS_SHARE)))
             lengths = Lengths(noisy_lengths(self._lengths(), sigma, account, self.noise), sigma)
-            if self.run.budget.is_finite:  # the ledger added these in another order
-                others = (counter.earlier_rho + gaussian_cost(sigma, 1).rho) * (1 + 1e-12)
-                sizes = replace(sizes, counter=replace(counter, earlier_rho=others))
             if lengths.are_known:
-                longest = self.model.backend.context_length // 3 if self.is_cap_open else None
+                longest = self.context_length // 3 if self.is_cap_open else None
                 sizes = replace(sizes, lengths=lengths, longest_cap=longest)
         return planned
+
+    def _declared(
+        self, settings: Settings, public: dict[str, Any]
+    ) -> Callable[..., tuple[Plan, str]]:
+        """A rough count checks that there is data, unless the cohorts too are set by hand."""
+        assert settings.size.records is not None
+        declared, counter, refusal = settings.size.records, None, None
+        if not settings.size.teachers:
+            counter = next_counter(self.run)
+            counter = replace(counter, sigma=max(counter.sigma, declared / _DECLARED_OVER_NOISE))
+            true_size = sum(map(len, self.units.values()))
+            (size,) = counter.release([true_size], self.run.shared_account(), self.noise)
+            if not stand_out([size], counter.sigma) and stand_out([declared - size], counter.sigma):
+                refusal = f"far fewer than --records were found: {no_data(settings)}"
+
+        def planned(may_train: bool = self.may_train, **new: Any) -> tuple[Plan, str]:
+            budget = self.run.budget
+            plan = declared_plan(
+                settings.but(**new), budget, counter, may_train=may_train, **public
+            )
+            return replace(plan, refusal=refusal or plan.refusal), ""
+
+        return planned
+
+    def _doomed(self, sizes: Sizes, settings: Settings, blend: Settings | None) -> Plan | None:
+        """A plan that is refused, if no aggregator and no cap that is still open could save it."""
+        cap = max(LEAST_CAP, sizes.least_cap) if self.is_cap_open else settings.size.max_tokens
+        thriftiest = sizes.plan((blend or settings).capped(cap))
+        is_doomed = thriftiest.refusal and (not blend or sizes.plan(settings.capped(cap)).refusal)
+        return thriftiest if is_doomed else None
+
+    def _after(self, counter: Counter, stages: Sequence[Stage]) -> Counter:
+        """With the `stages` among its other charges. The ledger added them in another order."""
+        if not (stages and self.run.budget.is_finite):
+            return counter
+        others = counter.earlier_rho + sum(gaussian_cost(stage.sigma, 1).rho for stage in stages)
+        return replace(counter, earlier_rho=others * (1 + 1e-12))
 
     def _sigma(self, share: float) -> float:
         return gaussian_sigma(share * self.run.budget.cap.rho, 1)

@@ -20,7 +20,7 @@ from hotpate.decoding.cohort import Tally
 from hotpate.errors import SettingsError
 from hotpate.run.facts import Facts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STUDENT = -1  # in place of a cohort's number
 _APPLICATION_ID = int.from_bytes(b"HPRS")
 _FILE, _LEDGER, _IGNORE = "run.db", "ledger.db", ".gitignore"

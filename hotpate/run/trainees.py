@@ -9,16 +9,34 @@ from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.planning.training import adapter_of
 from hotpate.release.output import CARRIED
+from hotpate.release.receipt import Parent, Receipt
 from hotpate.release.released import read_released
-from hotpate.teachers.data.tables import read_text
+from hotpate.teachers.data.tables import fold, read_text
 from hotpate.training.trainee import Trainee, load_trainee
+
+
+def _check_parent(parent: Receipt, settings: Settings, folder: str) -> None:
+    """The run's promise can be no better than that of the records which it learns first."""
+    privacy = settings.privacy
+    if not parent.claims_privacy:
+        raise SettingsError(f"the run in {folder} is not private; leave out --start-from")
+    if parent.is_unproven and not privacy.allow_batch_effects:
+        raise SettingsError(
+            f"the ε of the run in {folder} is not proven, so this run's would not be; "
+            "leave out --start-from, or pass --allow-batch-effects"
+        )
+    if privacy.user_column and fold(parent.user_column or "") != fold(privacy.user_column):
+        raise SettingsError(
+            f"the run in {folder} does not protect each user of {privacy.user_column!r}, "
+            "so this run would not; leave out --start-from"
+        )
 
 
 class Trainees:
     def __init__(self, settings: Settings) -> None:
         self._settings, options = settings, settings.training
         self.first_records: list[tuple[str, str | None]] = []
-        self.started_from: str | None = None
+        self.parents: list[Parent] = []
         if options.start_from:
             self._read_run(options.start_from)
         self.public_texts = self._read_public(options.public_text) if options.public_text else []
@@ -28,8 +46,10 @@ class Trainees:
 
     def _read_run(self, folder: str) -> None:
         released, settings = read_released(folder), self._settings
-        if settings.privacy.is_private and not released.receipt.private:
-            raise SettingsError(f"the run in {folder} is not private; leave out --start-from")
+        if not released.receipt.complete:
+            raise SettingsError(f"the run in {folder} is unfinished; resume it before --start-from")
+        if settings.privacy.is_private:
+            _check_parent(released.receipt, settings, folder)
         if replace(released.layout.shape, at_cap=settings.shape.at_cap) != settings.shape:
             raise SettingsError(
                 f"the records in {folder} have another shape; leave out --start-from"
@@ -42,7 +62,7 @@ class Trainees:
             raise SettingsError(
                 f"{folder} has no records under these labels; leave out --start-from"
             )
-        self.started_from = released.receipt.synthetic_sha256
+        self.parents = released.receipt.lineage()
 
     def _read_public(self, path: str) -> list[str]:
         shape = self._settings.shape

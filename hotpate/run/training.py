@@ -39,6 +39,7 @@ class Training:
         self._plan, self._settings = self.job.plan.training, self.job.plan.settings
         self._model, self._progress = self.trainees.own.model, self.job.progress
         self._rng = np.random.default_rng(self.job.state.facts.seed)
+        self._lost = 0  # steps that were paid for, and are not in the weights
 
     def writer(self, units: Units) -> LanguageModel:
         """The model that is to write the candidates."""
@@ -59,10 +60,17 @@ class Training:
         saved = self._restore()
         # The ledger knows, even if the checkpoint is older: a step that was lost stays spent.
         first = max(saved["steps"], min(schedule.steps, self._steps_paid()))
+        self._lost = saved.get("lost", 0) + first - saved["steps"]
         if first > saved["steps"]:
             if job.state.facts.adapter_files:
                 raise SettingsError(
                     f"{job.state.weights} is missing, or older than the adapter; bring it back"
+                )
+            if 2 * self._lost > schedule.steps:
+                raise SettingsError(
+                    f"{job.state.weights} is missing or old: {self._lost:,} of the "
+                    f"{schedule.steps:,} steps were paid for and are not in it, so the adapter "
+                    "would hardly be trained; bring back its latest copy, or give the run up"
                 )
             warning = "a crash lost steps of training, which were paid for and not repeated"
             job.state.facts.warnings += [warning] * (warning not in job.state.facts.warnings)
@@ -97,7 +105,7 @@ class Training:
         self.job.state.checkpoint(self.job.run)
         if path := self.job.state.weights:
             weights = [each.data for each in trainable(self._model)]
-            saved = {"steps": steps, "weights": weights, "adam": adam}
+            saved = {"steps": steps, "lost": self._lost, "weights": weights, "adam": adam}
             torch.save(saved, content := io.BytesIO())
             replace_file(path, content.getvalue(), mode=0o600)
 

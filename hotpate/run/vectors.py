@@ -23,15 +23,15 @@ def words_of(unit: Unit, shape: ShapeOptions) -> str:
 class UnitVectors:
     embed: Embed
     shape: ShapeOptions
-    _known: dict[Unit, Floats] = field(default_factory=dict)
+    _known: dict[tuple[str, ...], Floats] = field(default_factory=dict)
 
     def parts(self, units: Sequence[Unit], advance: Callable[[int], None]) -> Iterator[Floats]:
         """Some rows at a time. `advance` hears how many."""
         size = min(_MOST_AT_ONCE, max(_FEWEST_AT_ONCE, len(units) // _PARTS))
         for first in range(0, len(units), size):
             some = units[first : first + size]
-            if new := [unit for unit in dict.fromkeys(some) if unit not in self._known]:
-                vectors = self.embed([words_of(unit, self.shape) for unit in new])
+            if new := {unit.texts: unit for unit in some if unit.texts not in self._known}:
+                vectors = self.embed([words_of(unit, self.shape) for unit in new.values()])
                 self._known.update(zip(new, vectors.astype(np.float16), strict=True))
-            yield np.array([self._known[unit] for unit in some], dtype=np.float32)
+            yield np.array([self._known[unit.texts] for unit in some], dtype=np.float32)
             advance(len(some))

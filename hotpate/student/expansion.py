@@ -18,7 +18,7 @@ from hotpate.decoding.model import load_public_model
 from hotpate.decoding.progress import Progress
 from hotpate.errors import SettingsError
 from hotpate.planning.shares import apportion
-from hotpate.release.folders import check_unused
+from hotpate.release.folders import check_unused, undate
 from hotpate.release.output import EXPANDED, replace_file
 from hotpate.release.released import Records, read_released
 from hotpate.student.settings import UNDESCRIBED, USUAL, settings_like
@@ -63,6 +63,7 @@ def expand(directory: PathLike, num_records: int, quiet: bool = False, **given: 
                 with path.open("ab") as file:
                     file.writelines(new)
                 lines += new
+    undate(Path(directory))
     if len(lines) < wanted:
         advice = "the rest were repeats; raise --temperature, or lower --min-p"
         warnings.warn(f"wrote {len(lines)} of {wanted}: {advice}", stacklevel=2)

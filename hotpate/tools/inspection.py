@@ -12,6 +12,7 @@ from hotpate.decoding.model import Templates, prompt_builders, templates_by_labe
 from hotpate.decoding.progress import Progress
 from hotpate.errors import PRIVATE_DATA
 from hotpate.planning.choice import choose_aggregator
+from hotpate.run.checks import needs_a_unit
 from hotpate.run.reading import Units, read
 from hotpate.teachers.data.records import Data
 from hotpate.teachers.errors import InputError
@@ -47,7 +48,9 @@ def inspect(data: Data, given: dict[str, Any]) -> dict[str, Any]:
         "format": reading.format,
         "columns": reading.header,
         "text_column": None if settings.shape.fields else reading.text_column,
-        "unit": settings.privacy.unit,
+        "unit": settings.privacy.unit_name,
+        "unused_columns": reading.unused_columns,
+        "needs_a_unit": needs_a_unit(settings, reading.unused_columns),
         "counts": {
             "records": len(reading.records),
             "units": sum(map(len, units.values())),

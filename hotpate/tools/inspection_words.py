@@ -4,8 +4,8 @@ import textwrap
 from itertools import takewhile
 from typing import Any
 
+from hotpate.terminal import printable
 from hotpate.tools.fields import commonest
-from hotpate.tools.terminal import printable
 
 _LEFT_OUT = {
     "without_text": "have no text, or are no row or conversation",
@@ -37,6 +37,9 @@ def _describe(facts: dict[str, Any]) -> str:
         columns = _listed([repr(name) for name in facts["columns"]])
         where = f"; the text is in {facts['text_column']!r}" * bool(facts["text_column"])
         lines.append(f"Columns: {columns}{where}")
+    if facts["needs_a_unit"]:
+        unused = _listed([repr(name) for name in facts["unused_columns"]])
+        lines.append(f"Unused: {unused}. So generate needs --user-column NAME or --unit row.")
     lines.append(
         f"Records: {counts['records']:,}" + f", from {counts['units']:,} users" * is_by_user
     )

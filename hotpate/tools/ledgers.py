@@ -1,15 +1,19 @@
 """A dataset's ledger, as its owner makes and reads it."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import Ledger
 from hotpate.accounting.ledger_file import FORMAT_VERSION, PathLike
+from hotpate.accounting.usage import used_by
 from hotpate.config.kinds import DELTA, EPSILON, checked
 from hotpate.errors import SettingsError
 from hotpate.release.receipt import Amount, finite
+from hotpate.run.default_ledger import DefaultLedger
+from hotpate.teachers.data.files import READERS
 
 
 def create_ledger(file: PathLike, epsilon: float, delta: float, delta_extra: float | None) -> None:
@@ -21,15 +25,31 @@ def create_ledger(file: PathLike, epsilon: float, delta: float, delta_extra: flo
     Ledger.create(Budget.of(epsilon, delta, set_aside), file).close()
 
 
+def find_ledger(file: PathLike) -> PathLike:
+    """`file` is a ledger, or a dataset that has one by default."""
+    default = DefaultLedger.of(file)
+    assert default is not None
+    if default.path.exists():
+        return default.path
+    path = Path(file)
+    if path.is_dir() or (path.exists() and READERS.keys() & {*map(str.lower, path.suffixes)}):
+        raise SettingsError(
+            f"{file} has no ledger of its own yet; its first run without --ledger or "
+            "--no-ledger makes one"
+        )
+    return file
+
+
 def describe_ledger(file: PathLike) -> tuple[dict[str, Any], str]:
     """As JSON values, and in words."""
-    with closing(Ledger.open(file)) as ledger:
+    with closing(Ledger.open(file := find_ledger(file))) as ledger:
         budget, runs, spent, room = ledger.budget, ledger.runs(), ledger.spent(), ledger.room()
-        epsilon_spent = ledger.epsilon_spent()
+    epsilon_spent, delta_spent = used_by(runs, budget)
     reserved = sum((run.reserved for run in runs), Cost())
     holders = [run.number for run in runs if run.reserved != Cost()]
     facts = {
         "format_version": FORMAT_VERSION,
+        "file": str(file),
         "epsilon": finite(budget.epsilon),
         "delta": budget.delta,
         "budget": Amount.of(budget.cap).as_dict(),
@@ -37,6 +57,7 @@ def describe_ledger(file: PathLike) -> tuple[dict[str, Any], str]:
         "reserved": Amount.of(reserved).as_dict(),
         "reserved_by": holders,
         "epsilon_spent": finite(epsilon_spent),
+        "delta_spent": delta_spent,
         "epsilon_available": finite(room),
         "runs": [
             {
@@ -59,6 +80,7 @@ def describe_ledger(file: PathLike) -> tuple[dict[str, Any], str]:
         ),
         f"  spent ρ = {spent.rho:.4g} of {budget.cap.rho:.4g}"
         + (f", and {reserved.rho:.4g} more is reserved" if holders else ""),
+        f"  in all, the runs have used ε = {epsilon_spent:.3g} at δ = {delta_spent:g}",
         f"  the next run may ask for ε = {room:g}",
     ]
     return facts, "\n".join(lines)

@@ -1,20 +1,24 @@
 """A page for whoever approves sharing the output. It reads the released files alone."""
 
+import json
 import math
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from hotpate.accounting.budget import rough_epsilon
 from hotpate.accounting.ledger_file import PathLike
+from hotpate.config.shape import leaves
 from hotpate.errors import SettingsError
 from hotpate.planning.effort import epsilon_alone
+from hotpate.release.folders import undate
 from hotpate.release.output import replace_file
 from hotpate.release.receipt import Receipt
 from hotpate.release.released import Released, read_released
 from hotpate.release.reporting import WEAK_EPSILON
+from hotpate.release.summary import describe_totals
 
 REPORT = "report.html"
 _SAMPLES, _MOST_LISTED = 12, 200
@@ -39,6 +43,7 @@ _STAGES = {
     "anchors": "Topics: finding the commonest",
     "count": "Counting the records",
     "teachers": "Teachers writing",
+    "lost": "Measurements that a crash lost",
     "training": "Training the model",
     "selection": "A round of selecting among the student's records",
 }
@@ -64,6 +69,24 @@ def identifiers(texts: list[str]) -> list[tuple[str, str, int]]:
     return [(text, kind, count) for (text, kind), count in counts.most_common()]
 
 
+def _values_by_field(receipt: Receipt) -> dict[str, list[str]]:
+    """Those that the receipt lists. They stand word for word in the private data."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for slot in (category.slot for category in receipt.categories if category.slot.values):
+        found[slot.field] |= dict.fromkeys(str(json.loads(value)) for value in slot.values)
+    return {field: list(values) for field, values in found.items()}
+
+
+def _words_in(receipt: Receipt) -> list[str]:
+    """All of a receipt's text that came from the data or from its owner."""
+    made = receipt.generation
+    values = [value for field in _values_by_field(receipt).values() for value in field]
+    labels = dict.fromkeys(group.label for group in receipt.groups)
+    names = [made.text_column, made.label_column, receipt.user_column, *(made.columns or ())]
+    given = [made.describe, made.model, made.student_model, made.embedder, *labels, *names]
+    return [*values, *filter(None, given), *leaves(made.schema)]
+
+
 def _stages(receipt: Receipt) -> list[tuple[str, float]]:
     """An older receipt lists none, and so they are worked out."""
     total, costs = receipt.budget.rho or math.inf, [(s.name, s.rho) for s in receipt.stages]
@@ -80,7 +103,8 @@ def _page(released: Released) -> bytes:
     receipt, texts = released.receipt, released.labelled(released.records)
     assert receipt.epsilon is not None
     shape, rho = released.layout.shape, receipt.budget.rho or 0
-    found = identifiers([shape.words_of(t) for t, _ in texts])
+    all_texts = texts + released.labelled(released.expanded)
+    found = identifiers([*(shape.words_of(text) for text, _ in all_texts), *_words_in(receipt)])
     return render(
         "report.html",
         warning=None,
@@ -96,6 +120,8 @@ def _page(released: Released) -> bytes:
             (_STAGES.get(name, name), cost / rho, epsilon_alone(name, cost, receipt.whole_budget))
             for name, cost in _stages(receipt)
         ],
+        totals=describe_totals(receipt),
+        values=_values_by_field(receipt),
         samples=random.Random(0).sample(texts, min(_SAMPLES, len(texts))),
         expanded=len(released.expanded),
         identifiers=found[:_MOST_LISTED],
@@ -105,7 +131,7 @@ def _page(released: Released) -> bytes:
 
 def write_report(directory: PathLike, out: PathLike | None) -> Path:
     released = read_released(directory)
-    if not released.receipt.private:
+    if not released.receipt.claims_privacy:
         raise SettingsError(
             f"the run in {directory} is not private, so nothing of it may be shared"
         )
@@ -114,4 +140,5 @@ def write_report(directory: PathLike, out: PathLike | None) -> Path:
     path = Path(directory) / REPORT if out is None else Path(out)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, _page(released))
+    undate(Path(directory) if out is None else path)
     return path

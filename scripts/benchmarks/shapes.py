@@ -149,9 +149,10 @@ def columns(folder: Path) -> Task:
 
 def write(task: Task, has_data: bool, out: Path) -> None:
     """With no data and no seeds, the public prompt writes, and selection is by noise alone."""
-    nothing = {"records": 1000, "seeds": 0, "rounds": 1, "num_records": _WITHOUT_DATA}
+    nothing = {"records": 1000, "teachers": 1}  # sizes set by hand are not checked
+    nothing |= {"seeds": 0, "rounds": 1, "num_records": _WITHOUT_DATA}
     data, options = (task.private, task.options) if has_data else ([], task.options | nothing)
-    hotpate.generate(data, model=MODEL, out=out, resume=True, **options)
+    hotpate.generate(data, model=MODEL, out=out, resume=True, unit="row", **options)
 
 
 def main() -> None:

@@ -65,7 +65,8 @@ class PromptBuilder:
         free = room - len(head) - len(tail)
         if free < _FEWEST_RECORD_TOKENS or len(public_tokens) > room:
             raise InputError(
-                "the template and the record to write do not fit in the model's context; "
+                f"the template and a record of {max_tokens:,} tokens do not fit in the model's "
+                f"context of {model.context_length:,}; "
                 "lower --max-tokens or shorten the template"
             )
         space = " " * before.endswith(" ")

@@ -1,7 +1,8 @@
 """Records into units, and units into cohorts and teachers.
 
 A unit's label, cohort, teacher and place in a prompt are functions of that unit and a secret key,
-and of nothing else. So one unit more or less changes one prompt of one cohort.
+and of nothing else. So one unit more or less changes one prompt of one cohort. Copies of a text are
+told apart by number: one copy more takes the next number, and leaves the others theirs.
 """
 
 import hashlib
@@ -44,19 +45,23 @@ def _bucket(key: bytes, purpose: str, identity: str, buckets: Fraction | int) ->
 
 
 def units_by_label(
-    records: Iterable[Record], labels: Sequence[str] | None, key: bytes
+    records: Iterable[Record], labels: Sequence[str] | None, key: bytes, numbers_copies: bool = True
 ) -> dict[str | None, list[Unit]]:
     """Each declared label's units, or all under None. Undeclared labels' rows are left out."""
     groups: Sequence[str | None] = labels or (None,)
     units: dict[str | None, list[Unit]] = {label: [] for label in groups}
     declared = {fold(label): label for label in labels or ()}
     rows_by_user = defaultdict(list)
+    copies: dict[str | None, Counter[str]] = defaultdict(Counter)
     for record in records:
         label = declared.get(fold(record.label)) if labels else None
         if label not in units:
             continue
         if record.user is None:
-            units[label].append(Unit(record.text, (record.text,)))
+            earlier = copies[label][record.text]
+            copies[label][record.text] += numbers_copies
+            identity = f"{record.text}\0{earlier}" if earlier else record.text
+            units[label].append(Unit(identity, (record.text,)))
         else:
             rows_by_user[record.user].append((label, record.text))
     for user, rows in rows_by_user.items():

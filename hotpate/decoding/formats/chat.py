@@ -1,6 +1,7 @@
 """A conversation, with a turn to a line. The user begins, and the assistant ends."""
 
 import json
+from functools import cached_property
 from itertools import cycle, dropwhile, groupby
 
 import numpy as np
@@ -65,6 +66,11 @@ class Chat(Format):
         if self._may_end(lines := self._lines(prefix)):
             return ()
         return self._headings[1 - len(lines) % 2][len(lines[-1]) :]
+
+    @cached_property
+    def fewest_tokens(self) -> int:
+        """Two turns, each with a word and a line break."""
+        return sum(len(heading) + 2 for heading in self._headings)
 
     def has_ended(self, tokens: Tokens) -> bool:
         return bool(tokens) and tokens[-1] == self._end and self._may_end(self._lines(tokens[:-1]))

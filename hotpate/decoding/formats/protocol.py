@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -39,6 +40,15 @@ class Format(ABC):
     def forced(self, prefix: Tokens) -> Tokens:
         """The tokens that must follow `prefix`. They take no vote and no budget."""
         return ()
+
+    @cached_property
+    def fewest_tokens(self) -> int:
+        """About the length of the shortest valid record."""
+        return 1
+
+    def leaves_a_choice(self) -> bool:
+        """Whether it allows more than one record."""
+        return True
 
     @abstractmethod
     def has_ended(self, tokens: Tokens) -> bool:

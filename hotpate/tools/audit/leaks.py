@@ -49,6 +49,7 @@ def audit_leaks(
     same = {name: options.get(name) for name in ("model", "insecure_noise_seed", "seed")}
     exposed = {**same, "epsilon": math.inf, "teachers": 1, "num_records": secrets}
     protected = {**options, "epsilon": epsilon, "num_records": secrets}
+    protected["allow_batch_effects"] = True  # such an engine is worth attacking too
 
     runs = []
     with as_file(REPEAT) as repeat, warnings.catch_warnings():

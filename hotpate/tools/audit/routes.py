@@ -75,7 +75,7 @@ class Trial:
 def audit_route(trial: Trial, method: str, epsilon: float, **options: Any) -> dict[str, Any]:
     """`options` go to both runs, except those of an aggregator."""
     options |= {"method": method, "records": len(trial.data), "num_records": _RECORDS}
-    options |= {"max_tokens": _MAX_TOKENS}
+    options |= {"max_tokens": _MAX_TOKENS, "allow_batch_effects": True}
     own = ("aggregator", "layout", "individual_charging")
     exposed = {name: value for name, value in options.items() if name not in own}
     bounds, runs = attacker_bounds(epsilon, delta := options.get("delta", DEFAULT_DELTA)), []

@@ -34,7 +34,8 @@ def from_data(
     count = settings.size.teachers or max(1, min(DEFAULT_TEACHERS, len(units) // pool))
     if count * pool > len(units):
         raise SettingsError(
-            f"the data has too few {settings.privacy.unit}s for these teachers; lower --teachers"
+            f"the data has too few {settings.privacy.unit_name}s for these teachers; "
+            "lower --teachers"
         )
     # Shuffling and slicing would be wrong in a private run. Here it gives teachers of equal size.
     chosen = rng.permutation(len(units))[: count * pool].reshape(count, pool)

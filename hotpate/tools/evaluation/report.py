@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from hotpate.release.summary import describe_promise
+from hotpate.terminal import printable
 from hotpate.tools.evaluation.comparison import Comparison
 from hotpate.tools.fields import commonest
 from hotpate.tools.pages import image, new_figure, render
-from hotpate.tools.terminal import printable
 
 _NAMES = {
     "synthetic": ("synthetic", "#e69f00"),
