@@ -2,12 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from hotpate.config.schema_limits import refuse_if_costly, refuse_if_large, too_deep
 from hotpate.errors import SettingsError
 from hotpate.teachers.data.tables import read_text
+from hotpate.teachers.errors import InputError
 
 Schema = dict[str, Any]
 Demands = Mapping[str, Schema | None]  # on fields, beyond their schema; None leaves one out
@@ -24,24 +30,56 @@ def is_schema(given: Any) -> bool:
 def load_schema(given: Any) -> Schema:
     """From a file, a dict or a Pydantic model. One that cannot be enforced is refused."""
     from jsonschema import SchemaError
-    from llguidance import LLMatcher
 
     if hasattr(given, "model_json_schema"):
         given = given.model_json_schema()
+    try:
+        schema = _as_object(given)
+        refuse_if_costly(schema, validator_of(schema).check_schema)
+        _refuse_if_unenforceable(schema)
+    except (InputError, SettingsError):
+        raise
+    except RecursionError:
+        raise too_deep() from None
+    except SchemaError as error:
+        raise SettingsError(f"--schema is no JSON Schema: {_one_line(error.message)}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error) as error:
+        # An older draft's metaschema lets through keywords of any type that it does not know.
+        raise SettingsError(
+            f"--schema has a keyword with a value of the wrong kind ({_one_line(error)})"
+        ) from None
+    return schema
+
+
+def _one_line(message: object) -> str:
+    return textwrap.shorten(str(message), 200, placeholder=" ...")
+
+
+def _as_object(given: Any) -> Schema:
     text = None if isinstance(given, Mapping) else read_text(Path(given))
     try:
-        schema = dict(json.loads(json.dumps(dict(given)) if text is None else text))
-        validator_of(schema).check_schema(schema)
-    except SchemaError as error:
-        raise SettingsError(f"--schema is no JSON Schema: {error.message}") from None
-    except (TypeError, ValueError) as error:
+        value = dict(given) if text is None else json.loads(text)
+    except ValueError as error:
         raise SettingsError(f"--schema must be a JSON object ({error})") from None
+    if not isinstance(value, dict):
+        raise SettingsError("--schema must be a JSON object")
+    refuse_if_large(value)
+    if not isinstance(value.get("$schema", ""), str):
+        raise SettingsError("--schema is no JSON Schema: $schema must be a text, or be left out")
+    try:
+        return dict(json.loads(json.dumps(value)))
+    except (TypeError, ValueError) as error:
+        raise SettingsError(f"--schema must be a JSON object ({_one_line(error)})") from None
+
+
+def _refuse_if_unenforceable(schema: Schema) -> None:
+    from llguidance import LLMatcher
+
     if problem := LLMatcher.validate_grammar(grammar_of(schema)):
-        cause = problem.splitlines()[0].partition(". Enable")[0]
+        cause = _one_line(problem.splitlines()[0].partition(". Enable")[0])
         raise SettingsError(f"--schema cannot be enforced ({cause}); leave that keyword out")
     if not properties_of(schema):
         raise SettingsError("--schema must describe an object, and list its properties")
-    return schema
 
 
 def validator_of(schema: Schema) -> Any:

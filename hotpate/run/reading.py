@@ -6,6 +6,8 @@ from dataclasses import replace
 from hotpate.config.settings import Settings
 from hotpate.run.conforming import Conformer
 from hotpate.teachers.data.records import Data, Reading, read_data
+from hotpate.teachers.data.users import user_identity
+from hotpate.teachers.data.values import one_spelling
 from hotpate.teachers.prompts.partition import Unit, units_by_label
 
 Units = dict[str | None, list[Unit]]
@@ -15,7 +17,7 @@ Units = dict[str | None, list[Unit]]
 PARTITION = 2
 
 
-def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None = None) -> Reading:
+def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None = None, partition: int = PARTITION) -> Reading:
     shape = settings.shape
     reading = read_data(
         data,
@@ -23,6 +25,7 @@ def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None 
         label_column=settings.data.label_column,
         labels=settings.data.labels,
         user_column=settings.privacy.user_column,
+        user_spelling=user_identity if partition > 1 else one_spelling,
         encoding=settings.data.encoding,
         sheet=settings.data.sheet,
         no_header=settings.data.no_header,
@@ -32,6 +35,7 @@ def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None 
         fields=shape.fields,
         fields_are_optional=bool(shape.schema),
         chat=shape.chat,
+        multiline=shape.multiline,
     )
     if shape.fields or shape.chat:
         conformed, rows = Conformer(shape), reading.records
@@ -41,7 +45,7 @@ def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None 
 
 
 def read_units(data: Data, settings: Settings, key: bytes, partition: int = PARTITION) -> Units:
-    return units_of(read(data, settings), settings, key, partition)
+    return units_of(read(data, settings, partition=partition), settings, key, partition)
 
 
 def units_of(reading: Reading, settings: Settings, key: bytes, partition: int) -> Units:

@@ -105,7 +105,7 @@ class Stages:
         settings, key = self.terms.settings, kept.key if kept else self.noise.key()
         partition = kept.facts.partition if kept else PARTITION
         with self.progress.waiting("Reading") as tick:
-            reading = read(data, settings, tick)
+            reading = read(data, settings, tick, partition)
         units = units_of(reading, settings, key, partition)
         if not kept:
             require_a_unit(settings, reading.unused_columns)

@@ -1,12 +1,14 @@
 """Turns a file into rows. Messages give a line number and never the file's content."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from ..errors import InputError
 from .arrow import arrow_table
+from .arrow_sizes import measure_parquet, measure_table
+from .copies import Copies, refuse_aliases
 from .delimited import delimited, is_like_a_table
 from .json_files import json_file, json_lines
 from .lines import Lines
@@ -28,6 +30,12 @@ def _text(source: Source, request: ReadOptions) -> Table:
         return Table(iter([(source.name, row)]), kind, names, names, is_document=True)
     if request.names_a_column:
         return delimited(source, request)
+    if request.multiline:
+        raise InputError(
+            f"each line of {source} would be a record, so --multiline would count one person's "
+            "text as many; give a folder with a .txt file for each record, or a .csv or .jsonl "
+            "file, or name the column with --text-column if the file is a table"
+        )
     lines = Lines(source, request.encoding)
     if not request.no_header and is_like_a_table(lines):
         raise InputError(
@@ -51,13 +59,17 @@ def _columnar(source: Source, request: ReadOptions) -> Table:
             file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
             schema = file.schema_arrow
             used = [schema.names[place] for place in request.used(schema.names)]
+            measure_parquet(content, used, source.allowance)
             batches = file.iter_batches(_BATCH, columns=used)
         else:
             is_file = content.startswith(b"ARROW1")
             table = (pyarrow.ipc.open_file if is_file else pyarrow.ipc.open_stream)(
                 content
             ).read_all()
+            measure_table(table.select(request.used(table.schema.names)), source.allowance)
             schema, batches = table.schema, table.to_batches(_BATCH)
+    except InputError:
+        raise
     except faults:
         raise unreadable from None
 
@@ -98,15 +110,34 @@ def refuse_idle_flags(request: ReadOptions, heeded: Collection[str]) -> None:
             raise InputError(f"{flag} needs {needed}")
 
 
-def read_table(source: Source, request: ReadOptions) -> Table:
+def read_tables(sources: Sequence[Source], request: ReadOptions) -> Iterator[Table]:
+    refuse_aliases(sources)
+    copies = Copies()
+    for source in sources:
+        table = _read_table(source, request)
+        if table.is_document:
+            copies.add_record(source)
+        elif source.is_one_of_many:
+            table = replace(table, rows=_member_rows(source, table, copies), name=source.name)
+        yield table
+
+
+def _member_rows(source: Source, table: Table, copies: Copies) -> Iterator[tuple[str, object]]:
+    count = 0
+    for place, row in table.rows:
+        count += 1
+        yield f"{source}, {place}", row
+    if count == 1 and source.suffix == ".json":
+        copies.add_record(source)
+    elif count:  # empty shards are all alike
+        copies.add_table(source)
+
+
+def _read_table(source: Source, request: ReadOptions) -> Table:
     if (reader := READERS.get(source.suffix)) is None:
         raise InputError(
             f"{source}: a data file's name must end in one of {', '.join(READERS)}, "
             "and then perhaps .gz, .bz2, .xz or .zst; a folder or a .zip of them will do too"
         )
     refuse_idle_flags(request, _FLAGS.get(reader, ()))
-    table = reader(source, request)
-    if not source.is_one_of_many or table.is_document:
-        return table
-    rows = ((f"{source}, {place}", row) for place, row in table.rows)
-    return replace(table, rows=rows, name=source.name)
+    return reader(source, request)

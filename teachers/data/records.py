@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
-from .files import READERS, read_table, refuse_idle_flags
+from .files import READERS, read_tables, refuse_idle_flags
 from .objects import object_table
 from .rows import Columns
 from .sources import open_file, sources
 from .tables import ReadOptions, Table, fold
 from .unused import RowKeys, UnusedColumns
+from .users import Users, user_identity
 from .values import Labels, as_text, one_spelling, plain
 
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -48,9 +49,11 @@ def read_data(
     label_column: str | None = None,
     labels: Sequence[str] | None = None,
     user_column: str | None = None,
+    user_spelling: Callable[[str], str] = user_identity,
     fields: Sequence[str] | None = None,
     fields_are_optional: bool = False,
     chat: bool = False,
+    multiline: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
     no_header: bool = False,
@@ -62,6 +65,9 @@ def read_data(
 
     With `fields`, a record's text is a JSON object of those columns. With `chat`, it is a JSON list
     of turns. Either way a row that is malformed or blank counts as one without text.
+    `multiline` says that a record has several lines, so a file of one to a line is refused.
+    `user_spelling` turns an ID into the user's identity. With the default, IDs that may be one
+    person or two are refused; any other function has the last word.
     `on_progress` is called now and then, and is told no count.
     """
     if fields and chat:
@@ -74,6 +80,7 @@ def read_data(
         fields=fields or (),
         fields_are_optional=fields_are_optional,
         chat=chat,
+        multiline=multiline,
         encoding=encoding,
         sheet=sheet,
         no_header=no_header,
@@ -84,13 +91,13 @@ def read_data(
     report()
     reading, unchecked = None, None
     seen: set[str] = set()
-    unused = UnusedColumns()
+    unused, users = UnusedColumns(), Users(user_spelling)
     for table in _tables(data, request):
         columns = Columns(table, request, seen)
         columns.check_header()
         reading = reading or Reading(table.format, table.header, columns.text_column)
         keys = RowKeys(columns.used)
-        _add_rows(reading, table, columns, keys, request, report)
+        _add_rows(reading, table, columns, keys, users, request, report)
         unused.add(table, keys, columns.used)
         if keys.rows:
             unchecked = unchecked or columns
@@ -103,9 +110,9 @@ def read_data(
 
 def _tables(data: Data, request: ReadOptions) -> Iterable[Table]:
     if isinstance(data, str | os.PathLike):
-        return (read_table(source, request) for source in sources(data, READERS))
+        return read_tables(sources(data, READERS), request)
     if callable(getattr(data, "readline", None)):
-        return [read_table(open_file(data), request)]
+        return read_tables([open_file(data)], request)
     refuse_idle_flags(request, ())
     return [object_table(data, request)]
 
@@ -115,6 +122,7 @@ def _add_rows(
     table: Table,
     columns: Columns,
     keys: RowKeys,
+    users: Users,
     request: ReadOptions,
     report: Callable[[], None],
 ) -> None:
@@ -148,7 +156,7 @@ def _add_rows(
         if not text:
             reading.without_text += 1
             continue
-        if user_path and not (user := one_spelling(as_text(user, place))):
+        if user_path and not (user := users.read(user, place)):
             if table.schema:  # a name that is none of the fields gets a list of them
                 columns.check_seen()
             raise InputError(

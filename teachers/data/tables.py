@@ -28,6 +28,7 @@ class ReadOptions:
     fields: Sequence[str] = ()
     fields_are_optional: bool = False
     chat: bool = False
+    multiline: bool = False
     encoding: str = "utf-8"
     sheet: str | None = None
     no_header: bool = False

@@ -15,8 +15,12 @@ from .headers import (
     refuse_if_ambiguous,
     trimmed,
 )
+from .sheet_sizes import refuse_if_too_large
 from .sources import Source
 from .tables import ReadOptions, Table, fold, nameless
+from .unpacking import ZIP_FAULTS
+
+MAX_MERGED_ROWS = 10_000_000
 
 
 class _Sheet(NamedTuple):
@@ -28,16 +32,17 @@ def _sheets(source: Source, wanted: str | None) -> dict[str, _Sheet]:
     """Those that are not empty."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    sheets = {}
+    sheets, content = {}, source.binary()
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(source.binary())) as book:
+        refuse_if_too_large(source, content)
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             if wanted is not None and wanted not in book.sheet_names:
                 raise InputError(f"{source} has no sheet {wanted!r}; check --sheet")
             for name in book.sheet_names if wanted is None else [wanted]:
                 sheet = book.get_sheet_by_name(name)
                 if rows := _filled(sheet.to_python(skip_empty_area=False)):
                     sheets[name] = _Sheet(rows, sheet.merged_cell_ranges or ())
-    except (CalamineError, OSError):
+    except (CalamineError, OSError, *ZIP_FAULTS):
         raise InputError(
             f"cannot read {source} as a workbook; save it as .xlsx with no password, or as .csv"
         ) from None
@@ -62,6 +67,12 @@ def workbook(source: Source, request: ReadOptions) -> Table:
             f"{source} has several sheets that may hold the data; name one with --sheet"
         )
     sheet, kind = sheets[name], f"the sheet {name!r} of a workbook"
+    last = sheet.rows[-1].line
+    if sum(max(0, min(end, last) - top) for (top, _), (end, _) in sheet.merged) > MAX_MERGED_ROWS:
+        raise InputError(
+            f"{source} has merged cells that cover more than {MAX_MERGED_ROWS:,} rows in all; "
+            "unmerge them, or save the sheet as .csv"
+        )
     if request.no_header:
         return _headless(source, sheet, request, kind)
     refuse_if_ambiguous(source, tops[name], headers[name], request)

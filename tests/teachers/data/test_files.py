@@ -17,6 +17,7 @@ import pytest
 from hotpate.config.settings import Settings
 from hotpate.run.reading import read
 from hotpate.teachers.data.records import Record, read_data
+from hotpate.teachers.data.values import one_spelling
 from hotpate.teachers.errors import InputError
 
 ROWS = [{"text": "One, two.", "kind": "a"}, {"text": "Three", "kind": "b"}]
@@ -64,12 +65,13 @@ def sheet(path, rows, merged=()):
     return path
 
 
-def test_a_user_is_one_in_any_spelling_of_a_number(save):
+def test_one_spelling_keeps_the_users_of_a_stopped_run(save):
     same = {"17": ["17", "17.0", "17.00", "+17", "1.7e1", "17,0"], "1200": ["1,200", "1.2E+03"]}
     same |= {"007": ["007"], "7": ["7"], "7.5": ["7.5", "7.50"], "9" * 40: ["9" * 40 + ".0"]}
     same |= {"1234567": ["1.234.567", "1\xa0234\xa0567,0"], "8": ["\uff18"]}
     rows = "".join(f"{each};x\n" for spellings in same.values() for each in spellings)
-    records = read_data(save("a.csv", "who;text\n" + rows), user_column="who").records
+    path = save("a.csv", "who;text\n" + rows)
+    records = read_data(path, user_column="who", user_spelling=one_spelling).records
     assert [each.user for each in records] == [user for user in same for _ in same[user]]
 
 
