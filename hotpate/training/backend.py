@@ -1,6 +1,7 @@
 """Sampling from a model with an adapter, which the teachers' engines cannot run."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from hotpate.teachers.backends.protocol import Capacity, Request
 from hotpate.teachers.backends.reductions import Floats, Reduced
 from hotpate.teachers.prompts.tokens import Tokens
 from hotpate.training.adapters import CACHE, VIRTUAL_TOKENS, without_virtual_tokens
+from hotpate.training.gradients import keeps_units_apart
 
 Text = tuple[int, ...]
 
@@ -19,15 +21,20 @@ class TunedBackend(ConfigFacts):
 
     reductions = ()
     capacity = Capacity(rows=192, takes_latecomers=False)
-    is_batch_invariant = True  # gradients.py sees to that, where units are read
 
-    def __init__(self, model: Any, dtype: str) -> None:
+    def __init__(self, model: Any, dtype: str, public_tokens: Tokens, units_a_pass: int) -> None:
         super().__init__(model.config, model.generation_config)
         self.context_length -= VIRTUAL_TOKENS
         self.model, self.dtype = model, dtype or None
+        self._public_tokens, self._units_a_pass = public_tokens, units_a_pass
         self._rows: dict[Text, int] = {}  # each text's in the cache
         self._cache: Any = None
         self._mask = torch.zeros(0, 0)
+
+    @cached_property
+    def is_batch_invariant(self) -> bool:
+        """Of its training, since that alone reads private text."""
+        return keeps_units_apart(self.model, self._public_tokens, self._units_a_pass)
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Text:
         (prompt,) = prompts

@@ -1,6 +1,7 @@
 """Each unit's own gradient. Every shape that it meets depends on that unit alone."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -10,6 +11,8 @@ import torch
 from opacus.grad_sample import GradSampleModule
 
 from hotpate.mechanisms.dp_sgd import Gradients
+from hotpate.teachers.backends.local.loading import is_out_of_memory
+from hotpate.teachers.errors import BackendError
 from hotpate.training.adapters import trainable
 from hotpate.training.examples import Example, losses
 
@@ -53,18 +56,42 @@ def _hooked(model: Any) -> Iterator[None]:
 
 
 def keeps_units_apart(model: Any, public_tokens: Sequence[int], rows: int) -> bool:
-    """Whether in a batch a unit gets its own gradient, in the same bits wherever it stands.
+    """Whether a unit gets its own gradient, in the same bits alone and among others.
 
     opacus takes a layer's first dimension for the batch, which in a mixture of experts it is not.
     """
-    examples = [Example(list(public_tokens[n : n + _WIDTH_STEP]), 1) for n in range(rows)]
+    # A narrower unit has a pass of its own. The others, of unequal lengths, fill the last one's.
+    lengths = [3, *(_WIDTH_STEP + 1 + n % _WIDTH_STEP for n in range(rows))]
+    examples = [Example(list(public_tokens[n : n + size]), 1) for n, size in enumerate(lengths)]
 
     def last(some: Sequence[Example], rows: int) -> torch.Tensor:
-        (gradients,) = unit_gradients(model, some, rows)
-        return torch.cat([each[-1].flatten() for each in gradients])
+        (gradients,) = deque(unit_gradients(model, some, rows), maxlen=1)
+        return torch.cat([gradient[-1].flatten() for gradient in gradients])
 
     try:
-        true, alone, among = last(examples[-1:], 1), last(examples[-1:], rows), last(examples, rows)
-    except (AttributeError, NotImplementedError, RuntimeError, TypeError):
+        with _without_zero_weights(model):
+            alone = last(examples[-1:], rows)
+            if not (alone.any() and torch.equal(alone, last(examples, rows))):
+                return False
+            if rows == 1:
+                return True
+            true = last(examples[-1:], 1)
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError) as error:
+        if rows == 1 and is_out_of_memory(error):
+            raise BackendError("out of memory; choose a smaller --model or --adapter") from error
         return False
-    return torch.equal(alone, among) and bool((alone - true).norm() <= 0.1 * true.norm())
+    return bool((alone - true).norm() <= 0.1 * true.norm())
+
+
+@contextmanager
+def _without_zero_weights(model: Any) -> Iterator[None]:
+    """Half of a new LoRA's weights are zero, which makes the other half's gradients zero."""
+    zeros = [(weight, weight.data) for weight in trainable(model) if not weight.any()]
+    random = torch.Generator().manual_seed(0)
+    try:
+        for weight, stored in zeros:
+            weight.data = (0.01 * torch.randn(stored.shape, generator=random)).to(stored)
+        yield
+    finally:
+        for weight, stored in zeros:
+            weight.data = stored

@@ -28,6 +28,7 @@ class Trainee:
     model: Any  # peft's, or if all of it is trained, transformers'
     writer: LanguageModel  # that samples from it
     rows: int  # units in one pass
+    public_tokens: list[int]  # on which its gradients are compared
 
 
 def load_trainee(settings: Settings, engine: EngineOptions, adapter: str) -> Trainee:
@@ -46,7 +47,7 @@ def load_trainee(settings: Settings, engine: EngineOptions, adapter: str) -> Tra
     try:
         model = with_adapter(base, adapter, public)
         pack_frozen_layers(model, getattr(torch, dtype))
-        _try(backend := TunedBackend(model, dtype), public[:8])
+        _try(TunedBackend(model, dtype, public, 1), public[:8])
     except (
         AttributeError,
         KeyError,
@@ -60,13 +61,14 @@ def load_trainee(settings: Settings, engine: EngineOptions, adapter: str) -> Tra
             f"peft and opacus cannot train {name} with the adapter {adapter} ({cause}); "
             "choose another --model or --adapter"
         ) from error
+    may_batch = device.type == "cuda" and adapter != "full"
+    rows = ROWS_ON_A_GPU if may_batch and keeps_units_apart(model, public, ROWS_ON_A_GPU) else 1
+    backend = TunedBackend(model, dtype, public, rows)
     prompts = prompt_builders(settings, templates_by_label(settings), tokenizer, backend)
     vocabulary = Vocabulary(tokenizer, backend)
     format = format_of(settings.shape, vocabulary, settings.size.max_tokens)
-    may_batch = device.type == "cuda" and adapter != "full"
-    rows = ROWS_ON_A_GPU if may_batch and keeps_units_apart(model, public, ROWS_ON_A_GPU) else 1
     writer = LanguageModel(name, "transformers", backend, vocabulary, format, prompts)
-    return Trainee(model, writer, rows)
+    return Trainee(model, writer, rows, public)
 
 
 def _try(backend: TunedBackend, tokens: list[int]) -> None:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from hashlib import blake2s
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -21,14 +22,22 @@ from hotpate.planning.plan import TrainingPlan
 from hotpate.teachers.errors import BackendError
 from hotpate.training.adapters import trainable
 from hotpate.training.examples import Example
-from hotpate.training.gradients import unit_gradients
+from hotpate.training.gradients import keeps_units_apart, unit_gradients
 from hotpate.training.trainee import Trainee
 
-_READY = b"ready\n"
+_READY, _NOT_INVARIANT = b"ready\n", b"not batch-invariant\n"
 _FAILED = "a training process failed; pass --resume, and if it fails again --processes 1"
 
 # Hands out a step's units with its learning rate, and returns this process's own.
 Share = Callable[[Sequence[Example], float], Sequence[Example]]
+
+
+def deal(units: Sequence[Example], count: int) -> list[list[Example]]:
+    """Each of `count` processes' units. A unit goes by its tokens alone, so it moves no other."""
+    shares: list[list[Example]] = [[] for _ in range(count)]
+    for unit in units:
+        shares[int.from_bytes(blake2s(repr(unit.tokens).encode()).digest()) % count].append(unit)
+    return shares
 
 
 @contextmanager
@@ -37,26 +46,30 @@ def workers(count: int, trainee: Trainee, plan: TrainingPlan, adam: Any) -> Iter
     pipes: list[IO[bytes]] = []
 
     def share(units: Sequence[Example], learning_rate: float) -> Sequence[Example]:
-        for rank, pipe in enumerate(pipes, 1):
-            _send((units[rank::count], learning_rate), pipe)
-        return units[::count]
+        first, *others = deal(units, count)
+        for pipe, dealt in zip(pipes, others, strict=True):
+            _send((dealt, learning_rate), pipe)
+        return first
 
     if count == 1:
         yield share
         return
     with ExitStack() as stack:
         meeting = Path(stack.enter_context(TemporaryDirectory()), "meeting").as_uri()
-        torch.save((trainee.model, trainee.rows, plan, adam), start := io.BytesIO())
+        # What the receipt claims of this process's device, the others must show on theirs.
+        to_compare = trainee.public_tokens if trainee.writer.backend.is_batch_invariant else None
+        torch.save((trainee.model, trainee.rows, to_compare, plan, adam), start := io.BytesIO())
         device, processes = trainee.model.device, [_spawn(stack) for _ in range(1, count)]
         try:
             for rank, (pipe, answers) in enumerate(processes, 1):
                 _send((meeting, rank, count, device.type, start.getvalue()), pipe)
                 pipes.append(pipe)
-                if _READY not in answers:
-                    raise BackendError(_FAILED)
+                _wait_until_ready(answers)
             _join(meeting, 0, count, device.type)
             stack.callback(distributed.destroy_process_group)
             yield share
+        except BackendError:
+            raise
         except (BrokenPipeError, RuntimeError) as error:
             raise BackendError(f"{_FAILED} ({type(error).__name__})") from error
 
@@ -71,6 +84,18 @@ def _spawn(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     assert process.stdin
     assert process.stdout
     return process.stdin, process.stdout
+
+
+def _wait_until_ready(answers: IO[bytes]) -> None:
+    for line in answers:
+        if line == _READY:
+            return
+        if line == _NOT_INVARIANT:
+            raise BackendError(
+                "a training process is not batch-invariant on its device; "
+                "pass --resume and --processes 1"
+            )
+    raise BackendError(_FAILED)
 
 
 def _send(message: object, pipe: IO[bytes]) -> None:
@@ -88,7 +113,10 @@ def _work() -> None:
     device = torch.device(kind, rank) if kind == "cuda" else torch.device(kind)
     if kind == "cuda":
         torch.cuda.set_device(device)
-    model, rows, plan, adam = torch.load(io.BytesIO(start), device, weights_only=False)
+    model, rows, to_compare, plan, adam = torch.load(io.BytesIO(start), device, weights_only=False)
+    if to_compare and not keeps_units_apart(model, to_compare, rows):
+        print(_NOT_INVARIANT.decode(), end="", flush=True)
+        return
     print(_READY.decode(), end="", flush=True)
     _join(meeting, rank, count, kind)
     sgd = DpSgd(trainable(model), plan.schedule, plan.batch_size, count)

@@ -45,6 +45,7 @@ def main() -> None:
     )
     expected = walk_apart(few, *same, backend="transformers", device="cpu", dtype="float32").votes
 
+    print(f"the receipt says batch_invariant = {whole.receipt['batch_invariant']}")
     print(f"{(small.votes == expected).sum()} of {expected.size} votes equal transformers'")
     count = moved(whole.votes, with_one_more.votes)
     print(f"{count} of {whole.votes.size} moved with one more teacher")

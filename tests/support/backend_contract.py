@@ -15,6 +15,7 @@ from hotpate.teachers.backends.protocol import Request
 from hotpate.teachers.backends.reductions import NO_VOTE, ClippedSum, Vote
 
 SIZE, SCALE, MAX_TOKENS = 49152, 1.4, 6
+PLANNED, LONGEST = 12, 128  # so sixteen teachers are more than planned
 
 
 @cache
@@ -42,8 +43,8 @@ def gumbel(attempt):
     return shared_gumbel(5, 0, attempt, SIZE)
 
 
-def vote(teachers, prefix, scale, bias, secret=None, draft=None, min_p=0):
-    return Request(teachers, prefix, Vote(scale, bias, min_p, secret), draft)
+def vote(teachers, prefix, scale, bias, secret=None, draft=None, min_p=0, planned=PLANNED):
+    return Request(teachers, prefix, Vote(scale, bias, min_p, secret), draft, planned, LONGEST)
 
 
 def votes_of(backend, requests):
@@ -55,10 +56,10 @@ def votes_of(backend, requests):
     return [each.votes for each in histograms]
 
 
-def asked(backend, teachers, steps, min_p=0):
+def asked(backend, teachers, steps, **options):
     """Each step is a list of (draft, prefix, bias), all asked in one call."""
     calls = (
-        [vote(teachers, p, SCALE, b, draft=draft, min_p=min_p) for draft, p, b in step]
+        [vote(teachers, p, SCALE, b, draft=draft, **options) for draft, p, b in step]
         for step in steps
     )
     return [[votes.tolist() for votes in votes_of(backend, queries)] for queries in calls]

@@ -3,6 +3,8 @@
 The scheduler, model runner, sampler and server are the real ones.
 """
 
+from functools import partial
+
 import torch
 from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -67,3 +69,30 @@ class PretendingWorker(Worker):
         invariance._is_mode_in_force = lambda: True
         torch.backends.cuda.matmul.fp32_precision = "ieee"
         return super().load_model(*arguments, **options)
+
+
+class RowWiseWorker(PretendingWorker):
+    """Is batch-invariant, since its products and its attention take one token at a time."""
+
+    def load_model(self, *arguments, **options):
+        super().load_model(*arguments, **options)
+        cpu_attn.ops.cpu_attention_with_kv_cache = attend_by_token
+        for layer in self.model_runner.model.modules():
+            if hasattr(layer, "cpu_linear"):
+                layer.cpu_linear = partial(by_row, layer.cpu_linear)
+
+
+def by_row(linear, rows, *weights):
+    return torch.cat([linear(row.clone(), *weights) for row in rows.split(1)])
+
+
+def attend_by_token(*, query_start_loc, seq_lens, block_table, **given):
+    counts = query_start_loc.diff()
+    ends = zip(seq_lens.tolist(), counts.tolist(), strict=True)
+    lengths = torch.cat([torch.arange(end - count, end) + 1 for end, count in ends])
+    attend(
+        query_start_loc=torch.arange(len(lengths) + 1),
+        seq_lens=lengths,
+        block_table=block_table[: len(counts)].repeat_interleave(counts, dim=0),
+        **given,
+    )

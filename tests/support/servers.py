@@ -172,6 +172,7 @@ class StandInHost:
         self.filler = self.tokenizer.convert_tokens_to_ids("z")
         self.fault, self.odd, self.asked = lambda words: None, {}, []
         self.says_yes_to = set()  # keys of probes
+        self.rounding = lambda prompt, body: 0  # what else a prompt's bits depend on
 
     def __call__(self, body):
         if not body:
@@ -182,9 +183,17 @@ class StandInHost:
         prompts = [self.tokenizer.encode(body["prompt"])] if is_text else body["prompt"]
         words = [next((each for each in prompt if each in self.words), None) for prompt in prompts]
         self.asked.append(private := [word for word in words if word is not None])
+        if body.get("vllm_xargs") == wire.DIGEST_PROBE:
+            return self._digests(prompts, body)
         answer = self._top_k if is_text else self._completion
         choices = [{"index": at, **answer(word, body)} for at, word in enumerate(words)]
         return self.fault(private) or (200, {}, json.dumps({"choices": choices}))
+
+    def _digests(self, prompts, body):
+        sums = (sum(prompt) + self.rounding(prompt, body) for prompt in prompts)
+        tokens = [total % len(self.tokenizer) for total in sums]
+        choices = [{"index": at, "token_ids": [token]} for at, token in enumerate(tokens)]
+        return 200, {}, json.dumps({"choices": choices})
 
     def _top_k(self, word, body):
         top = {self.tokenizer.decode([word or self.filler]): self.odd.get(word, -0.1)}

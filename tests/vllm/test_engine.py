@@ -63,8 +63,13 @@ class TestEngine(Contract):
         prompts, steps = [[9, token] for token in range(100, 140)], five_steps()[:2]
         assert len(prompts) > CPU_ENGINE["max_num_seqs"]
         expected = asked(reference(), reference().load(prompts, [9], 2), steps)
-        assert asked(backend, backend.load(prompts, [9], 2), steps) == expected
+        assert asked(backend, backend.load(prompts, [9], 2), steps, planned=40) == expected
         assert len(requests) >= 80
+
+    def test_teachers_beyond_the_plan_are_resubmitted_beside_live_ones(self, backend, requests):
+        steps, few = five_steps()[:3], slice(3)
+        assert asked(backend, loaded(backend, few), steps, planned=2) == self.expected(steps, few)
+        assert len(requests) == 2 + 3
 
     def test_a_bias_that_the_processor_lost_is_sent_again(self, backend, monkeypatch):
         def forgetful(vote):
@@ -79,10 +84,11 @@ class TestEngine(Contract):
 
     def test_a_stall_ends_in_resubmission(self, backend, monkeypatch):
         monkeypatch.setattr(backend._runner, "slots", 1000)
+        monkeypatch.setattr(backend._runner, "_cache_tokens", 10**6)
         monkeypatch.setattr(backend._driver, "timeout", 45)
         only_seven = np.where(np.arange(SIZE) == 7, 0, -np.inf)
         too_many = backend.load([[9, 10]] * 34, [9], 2)
-        assert asked(backend, too_many, [[("record", [], only_seven)]]) == [[[7] * 34]]
+        assert asked(backend, too_many, [[("record", [], only_seven)]], planned=34) == [[[7] * 34]]
         assert backend._runner.slots == 0
 
 

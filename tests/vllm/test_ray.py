@@ -77,5 +77,7 @@ def test_two_ranks_on_ray_vote_and_sum_as_transformers_does_and_have_tf32_off(se
             assert asked(backend, loaded(backend), steps) == expected
             np.testing.assert_allclose(summed(backend), summed(reference()), atol=0.05)
             # Only if TRITON_F32_DEFAULT, which the cluster began without, reached every worker.
-            assert backend.is_batch_invariant
+            found = [backend._ranks_if_suitable(replica) for replica in backend._replicas.all]
+            assert [pinned.rank for some in found for pinned in some] == [0, 1]
+            assert not backend.is_batch_invariant  # the workers only pretend, which the bits show
     assert "RayWorkerProc" in server.log.read_text()

@@ -12,7 +12,6 @@ import torch
 import urllib3
 from models import clinic_messages
 from servers import CPU_ENGINE, free_ports, proxy, started
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import hotpate
 from hotpate.config.engine import EngineOptions
@@ -49,17 +48,6 @@ REJECTED = [*SHARED, 10**7]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, tiny_folder):
-    """vLLM's attention on a CPU takes no heads narrower than 32."""
-    folder = tmp_path_factory.mktemp("wide")
-    torch.manual_seed(0)
-    config = AutoConfig.from_pretrained(tiny_folder, head_dim=32)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(tiny_folder).save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.fixture(scope="module")
 def local(folder):
     return TransformersBackend(load_model(folder, torch.device("cpu"), "float32", False))
 
@@ -70,7 +58,8 @@ def reduction(backend):
 
 def summed(backend, prompts, prefixes=([],), draft=None):
     teachers = backend.load(prompts, SHARED, 3)
-    requests = (Request(teachers, prefix, reduction(backend), draft) for prefix in prefixes)
+    sizes = len(prompts), max(map(len, prompts))
+    requests = (Request(teachers, prefix, reduction(backend), draft, *sizes) for prefix in prefixes)
     return np.array([backend.reduce([request])[0].total for request in requests])
 
 

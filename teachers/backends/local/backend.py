@@ -1,9 +1,10 @@
 """Teachers on a transformers model in this process."""
 
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,15 +26,18 @@ from ..reductions import (
     max_logit_gap,
 )
 from . import fast_path, general_path
-from .ensemble import ModelPath, TorchEnsemble
+from .comparison import PREFIXES, SHARED, gives_same_bits
+from .ensemble import ModelPath, SharedStart, TorchEnsemble
 from .linear import can_quantize
 from .loading import ConfigFacts, cache_allowance, is_out_of_memory, usual_allowance
 from .prefix_tree import Prefix
 from .row_wise import is_reduced_precision
-from .votes import clipped_sum, drawn_tokens, scores_of, top_tokens, top_tokens_with_min_p
+from .votes import clipped_sum, digests, drawn_tokens, scores_of, top_tokens, top_tokens_with_min_p
 
 _MOST_RECORDS = 8  # more would be faster, but records under way cannot be steered apart
-_TRIAL_TEACHERS = 70
+# Of made-up prompts. Together they are more rows than row_wise.py's tile on that kind of device.
+_CPU_TRIAL_LENGTHS = (6, 20, *[3, 4] * 7, 5)
+_DEVICE_TRIAL_LENGTHS = (40, 140, *range(3, 40), *range(40, 3, -1))
 _WIDEST_GAP_IN_TILES = 8  # a looser min-p would keep most logits until the last tile
 _CACHED_ROWS = 16  # of temporary scores, which then stay in the processor's cache
 _WHOLE_ROWS = 128  # of logits at once, where a vote or a distribution needs them
@@ -88,24 +92,36 @@ class TransformersBackend(ConfigFacts):
             )
             rows = min(int(fitting), self._path.pass_tokens * 4 // 3)
         self.capacity = Capacity(rows, _MOST_RECORDS, cohorts=1)
-        # The tests have shown it on a CPU alone, so any other device must show it here.
-        self._is_exact = is_fast and floats == "float32"
-        self._is_exact = self._is_exact and (self._device.type == "cpu" or self._keeps_its_bits())
+        self._is_built_invariant = is_fast and floats == "float32"
 
     @property
     def is_batch_invariant(self) -> bool:
-        return self._is_exact and not is_reduced_precision(self._device)
+        meets_conditions = self._is_built_invariant and not is_reduced_precision(self._device)
+        return meets_conditions and self._gives_same_bits
 
-    def _keeps_its_bits(self) -> bool:
-        """Whether some made-up prompts get the same logits alone as among many others."""
-        rng = np.random.default_rng(0)
-        lengths = rng.integers(1, min(40, self.context_length - 2), _TRIAL_TEACHERS)
-        prompts = [[0, *rng.integers(self.vocabulary_size, size=n).tolist()] for n in lengths]
-        together, *alone = (
-            self.log_probabilities([(self.load(some, [0], 1), [1])], 1)[0]
-            for some in (prompts, prompts[:1], prompts[-3:])
-        )
-        return np.array_equal(together[[0, -3, -2, -1]], np.concatenate(alone))
+    @cached_property
+    @torch.inference_mode()
+    def _gives_same_bits(self) -> bool:
+        lengths = _CPU_TRIAL_LENGTHS if self._device.type == "cpu" else _DEVICE_TRIAL_LENGTHS
+
+        def compare() -> bool:
+            return gives_same_bits(
+                [partial(self._digests, self._path.start(SHARED))], self, lengths
+            )
+
+        return self._within_memory(compare)
+
+    def _digests(self, start: SharedStart, prompts: list[list[int]]) -> list[list[int]]:
+        # Without the memory limit, under which they might be filled anew and never decoded.
+        suffixes = [prompt[len(SHARED) :] for prompt in prompts]
+        ensemble, steps = TorchEnsemble(self._path, start, suffixes, sys.maxsize), []
+        for prefix in PREFIXES:
+            found: dict[int, int] = {}
+            for teachers, states in ensemble.states([prefix]):
+                values = itertools.chain.from_iterable(map(digests, self._few_rows(states[0])))
+                found.update(zip(teachers, values, strict=True))
+            steps.append([found[teacher] for teacher in range(len(prompts))])
+        return steps
 
     @torch.inference_mode()
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> TorchEnsemble:

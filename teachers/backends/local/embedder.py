@@ -9,12 +9,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from ...errors import InputError
 from ..reductions import Floats
-from .loading import choose_device, explained
+from .loading import choose_device, explained, with_all_weights
 
 _MOST_TOKENS = 256
 _MOST_CHARACTERS = 32 * _MOST_TOKENS
 _LEAST_WORD_BYTES = 4  # shorter ones are mostly grammar
 _WORDS_AT_ONCE = 256
+_UNUSED_WEIGHTS = ("pooler.",)  # many checkpoints lack them
+_PUBLIC_TEXTS = ("the", "The ferry leaves at seven. " * _MOST_TOKENS)  # as short and long as any
 
 
 class Embedder:
@@ -22,11 +24,28 @@ class Embedder:
         self.name = name
         with explained(name, "--embedder"):
             self._tokenizer = AutoTokenizer.from_pretrained(name)
-            model = AutoModel.from_pretrained(name, dtype=torch.float32)
+            model = with_all_weights(
+                AutoModel, name, "--embedder", _UNUSED_WEIGHTS, dtype=torch.float32
+            )
             self._model = model.to(choose_device(device)).eval()
         # One record must not stop a run. RoBERTa's positions start at 2.
-        positions = getattr(model.config, "max_position_embeddings", _MOST_TOKENS + 2)
+        positions = getattr(model.config, "max_position_embeddings", None) or _MOST_TOKENS + 2
         self._most_tokens = min(_MOST_TOKENS, positions - 2)
+        if fault := self._fault():
+            raise InputError(
+                f"the model {name} cannot embed a text ({fault}); give --embedder a "
+                "sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2"
+            )
+
+    def _fault(self) -> str | None:
+        """Why it fails on public text. Its first private text may come after a charge."""
+        try:
+            vectors = self(_PUBLIC_TEXTS)
+        except Exception as error:
+            return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+        if not np.isfinite(vectors).all():
+            return "its vectors are not finite"
+        return None if vectors.any() else "its vectors are zero"
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> Floats:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import psutil
 import torch
-from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from ...errors import InputError
@@ -46,7 +45,7 @@ def explained(name: str, flag: str = "--model") -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ImportError, MemoryError, OSError, RuntimeError, SafetensorError, ValueError) as error:
+    except Exception as error:  # transformers reads a damaged file until anything at all fails
         cause = str(error).strip().partition("\n")[0]
         if is_out_of_memory(error):
             cause, remedy = "out of memory", _SMALLER
@@ -55,9 +54,38 @@ def explained(name: str, flag: str = "--model") -> Iterator[None]:
         elif "connect" in cause.lower():
             cause = "it is not in the local cache, and the model hub cannot be reached"
             remedy = f"check the network, or give {flag} a folder"
+        elif isinstance(error, AttributeError | LookupError | TypeError):
+            cause = f"{type(error).__name__}: {cause}"
+            remedy = f"its configuration or shard index may be damaged, so give {flag} a fresh copy"
         else:
             remedy = f"give {flag} the hub name or folder of a model of the right kind"
         raise InputError(f"cannot load the model {name} ({cause}); {remedy}") from error
+
+
+def with_all_weights(
+    auto_class: Any, name: str, flag: str, unused: tuple[str, ...] = (), **options: Any
+) -> Any:
+    """`from_pretrained`, which alone would fill a missing tensor with random numbers.
+
+    Tensors whose names start with one of `unused` may be missing.
+    """
+    with explained(name, flag):
+        model, report = auto_class.from_pretrained(
+            name, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    missing = [key for key in report["missing_keys"] if not key.startswith(unused)]
+    refuse_tensors(name, flag, missing, [key for key, *_ in report["mismatched_keys"]])
+    return model
+
+
+def refuse_tensors(name: str, flag: str, missing: list[str], misshapen: list[str]) -> None:
+    for fault, keys in (("missing", missing), ("of the wrong shape", misshapen)):
+        if keys:
+            which = f"{min(keys)} and {len(keys) - 1} more are" if keys[1:] else f"{keys[0]} is"
+            raise InputError(
+                f"cannot load the model {name} ({which} {fault}); "
+                f"give {flag} a whole copy of a model of the right kind"
+            )
 
 
 def _free_bytes(device: torch.device) -> int:
@@ -97,8 +125,7 @@ def load_model(name: str, device: torch.device, dtype: str, trust_remote_code: b
                 f"the model {name} needs {needed / 2**30:,.1f} GiB of memory in {dtype}, "
                 f"and {free / 2**30:,.1f} GiB is free; {_SMALLER}"
             )
-        model: Any = AutoModelForCausalLM.from_pretrained(name, **options)
-        return model.to(device)
+        return with_all_weights(AutoModelForCausalLM, name, "--model", **options).to(device)
 
 
 def _context_length(config: Any) -> int:

@@ -3,6 +3,7 @@
 Products and sums are kept apart: torch fuses them for some elements of a tensor and not for others.
 """
 
+import zlib
 from collections.abc import Iterable
 
 import torch
@@ -88,10 +89,23 @@ def drawn_tokens(scores: Tensor, uniforms: Tensor) -> Tensor:
     return torch.where(total.isfinite(), token, NO_VOTE)[:, 0]
 
 
+def unclipped_scores(logits: Tensor, scale: float, baseline: Tensor, weight: float) -> Tensor:
+    """A sum's scores, from whole rows of logits."""
+    return (scale * logits.float()).log_softmax(dim=-1).sub_(baseline).mul_(weight).nan_to_num_(0)
+
+
+def digests(logits: Tensor) -> list[int]:
+    """For each row, a checksum of its bits and of the scores that a vote and a sum make of it."""
+    offsets = torch.linspace(-1, 1, logits.shape[1], device=logits.device)
+    for_vote = scores_of(logits, 0.7, offsets, min_p=0)
+    for_sum = unclipped_scores(logits, 0.7, offsets, weight=0.3)
+    rows = torch.cat([logits.float(), for_vote, for_sum], dim=1).cpu().numpy()
+    return [zlib.crc32(row.tobytes()) for row in rows]
+
+
 def clipped_sum(logits: Tensor, reduction: ClippedSum, baseline: Tensor) -> Tensor:
     """In float64, so that rounding adds next to nothing to one teacher's bound."""
-    scores = (reduction.scale * logits.float()).log_softmax(dim=-1).sub_(baseline)
-    scores = scores.mul_(reduction.weight).nan_to_num_(0)
+    scores = unclipped_scores(logits, reduction.scale, baseline, reduction.weight)
     scores = _with_float64(scores).double()
     return scores.clamp_(-reduction.clip, reduction.clip).sum(dim=0)
 

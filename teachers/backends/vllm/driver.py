@@ -56,9 +56,8 @@ class Driver:
             # The error's own words are left out, since they may describe a private prompt.
             raise BackendError(f"vLLM failed ({type(error).__name__}); see its log") from None
 
-    async def once(self, tokens: list[int], parameters: Any, rank: int, **prompt: Any) -> Any:
-        request = {"prompt_token_ids": tokens, **prompt}
-        return [output async for output in self.generate(request, parameters, rank)][-1].outputs[0]
+    async def once(self, prompt: dict[str, Any], parameters: Any, rank: int) -> Any:
+        return [output async for output in self.generate(prompt, parameters, rank)][-1].outputs[0]
 
     def generate(self, prompt: Any, parameters: Any, rank: int) -> Any:
         pinned = rank if self.config.parallel_config.data_parallel_size > 1 else None

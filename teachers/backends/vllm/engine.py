@@ -1,12 +1,15 @@
 """Teachers on a vLLM engine that this process owns."""
 
-from collections.abc import Sequence
-from typing import Any
+import secrets
+from collections.abc import Callable, Coroutine, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...prompts.tokens import Tokens
 from ..http.replicas import replica_of
+from ..local.comparison import LENGTHS_FOR_BLOCKS, PREFIXES, gives_same_bits
 from ..protocol import Capacity, Request
 from ..reductions import (
     NO_VOTE,
@@ -24,7 +27,9 @@ from .engine_sums import EngineSums
 from .mixed import by_reduction, in_order
 from .runner import Cohort, Runner
 from .setup import Launch
-from .wire import INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
+from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
+
+T = TypeVar("T")
 
 
 class VllmBackend:
@@ -37,12 +42,10 @@ class VllmBackend:
         ends = config.model_config.try_get_generation_config().get("eos_token_id")
         self.end_tokens = frozenset([ends] if isinstance(ends, int) else ends or [])
         self._ranks = list(range(config.parallel_config.data_parallel_size))
-        self._block_size = config.cache_config.block_size
         self._runner = Runner(self._driver)
         self._sums = EngineSums(self._driver, self._runner)
         self.capacity = Capacity(self._runner.slots * len(self._ranks))
         try:
-            self.is_batch_invariant = self._every_rank_says_yes(INVARIANCE_PROBE)
             self.reductions: tuple[type[Reduction], ...] = (
                 (Vote, ClippedSum) if self._every_rank_says_yes(SUMS_PROBE) else (Vote,)
             )
@@ -50,23 +53,63 @@ class VllmBackend:
             self.close()
             raise
 
+    @cached_property
+    def is_batch_invariant(self) -> bool:
+        if not self._every_rank_says_yes(INVARIANCE_PROBE):
+            return False
+        return all(map(self._gives_same_bits, self._ranks))
+
+    def _gives_same_bits(self, rank: int) -> bool:
+        """A teacher keeps its rank. The others decide its path, and what stays in the cache."""
+        runs = [
+            partial(self._digests, rank, is_live=True, is_cached=True),
+            partial(self._digests, rank, is_live=False, is_cached=True),
+            partial(self._digests, rank, is_live=False, is_cached=False),
+        ]
+        return gives_same_bits(runs, self, LENGTHS_FOR_BLOCKS)
+
+    def _digests(
+        self, rank: int, prompts: list[list[int]], *, is_live: bool, is_cached: bool
+    ) -> list[list[int | None]]:
+        def uncached() -> Cohort:
+            return Cohort(prompts, [rank] * len(prompts), len(PREFIXES), secrets.token_hex(8))
+
+        async def steps() -> list[list[int | None]]:
+            cohort, found = uncached(), []
+            planned = min(len(prompts), runner.slots) * len(self._ranks)
+            parameters = [one_token(extra_args=DIGEST_PROBE)] * len(prompts)
+            for prefix in PREFIXES:
+                cohort = cohort if is_cached else uncached()
+                draft, longest = (cohort if is_live else None), max(map(len, prompts))
+                request = Request[Any](cohort, prefix, None, draft, planned, longest)
+                await runner.keep_alive([request])
+                if is_live and not runner.live:
+                    runner.slots = 0  # a path that was not compared must not be used
+                tokens = await runner.tokens(request, parameters)
+                found.append([None if token == NO_VOTE else token for token in tokens])
+            await runner.keep_alive([])
+            return found
+
+        runner = self._runner
+        return self._run(steps)
+
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Cohort:
         ranks = [replica_of(hash(tuple(prompt)), self._ranks) for prompt in prompts]
-        own = sum(
-            len(prompt) - len(shared) + max_tokens + 2 * self._block_size for prompt in prompts
-        )
-        # Requests that start together may each compute the shared start before it is cached.
-        return Cohort([list(prompt) for prompt in prompts], ranks, own + len(prompts) * len(shared))
+        return Cohort([list(prompt) for prompt in prompts], ranks, max_tokens)
 
     def reduce(self, requests: Sequence[Request[Any]]) -> list[Reduced]:
+        return self._run(partial(self._reduced, requests))
+
+    def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """If live requests stall, `work` is done again without them."""
         try:
-            return self._driver.run(self._reduced(requests))
+            return self._driver.run(work())
         except Stalled:
             if not self._runner.live:
                 raise
         self._runner.slots = 0  # from now on nothing stays alive
         self._driver.run(self._runner.keep_alive([]))
-        return self._driver.run(self._reduced(requests))
+        return self._driver.run(work())
 
     def log_probabilities(
         self, queries: Sequence[tuple[Cohort, Tokens]], scale: float
@@ -74,7 +117,8 @@ class VllmBackend:
         async def distribution(prompt: list[int], rank: int) -> Floats:
             parameters = one_token(logprobs=-1, flat_logprobs=True)
             # The salt keeps out cached blocks that were computed in a batch of teachers.
-            answer = await self._driver.once(prompt, parameters, rank, cache_salt="public")
+            salted = {"prompt_token_ids": prompt, "cache_salt": "public"}
+            answer = await self._driver.once(salted, parameters, rank)
             found = answer.logprobs
             row = np.full(self.vocabulary_size, -np.inf, dtype=np.float32)
             row[found.token_ids[:]] = found.logprobs[:]

@@ -1,4 +1,4 @@
-"""Whether an engine is known to be batch-invariant. Only its workers can tell, so this runs there.
+"""What an engine needs to be batch-invariant. Only its workers can tell, so this runs there.
 
 Float32 alone is not enough: its rounding too depends on the batch.
 """

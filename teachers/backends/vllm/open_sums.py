@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..local.votes import unclipped_scores
 from ..reductions import ClippedSum
 from .sums import Grid, Part, Seat, Sum, part_of
 
@@ -26,8 +27,8 @@ class _OpenSum:
 
     def add(self, logits: Tensor) -> None:
         asked, grid = self.reduction, Grid.of(self.reduction.clip)
-        scores = (asked.scale * logits.float()).log_softmax(dim=-1).sub_(self.baseline)
-        steps = scores.mul_(asked.weight).nan_to_num_(0).div_(grid.step).round_()
+        scores = unclipped_scores(logits, asked.scale, self.baseline, asked.weight)
+        steps = scores.div_(grid.step).round_()
         self.steps += steps.clamp_(-grid.most, grid.most).sum(dim=0, dtype=torch.int64)
 
 

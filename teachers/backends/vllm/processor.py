@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from ..local.votes import drawn_tokens, scores_of
+from ..local.votes import digests, drawn_tokens, scores_of
 from . import invariance
 from .open_sums import ROWS_PER_TILE, OpenSums
 from .sums import SUM, Seat
 from .wire import (
     BIAS,
+    DIGEST_PROBE,
     DRAW,
     INVARIANCE_PROBE,
     KEY,
@@ -122,6 +123,9 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         if vote.key in self._biases:
             scores = scores_of(logits, vote.scale, self._biases[vote.key], vote.min_p)
             return _choose(scores.masked_fill_(scores.isnan(), -torch.inf), vote.draws)
+        if vote.key == DIGEST_PROBE[KEY]:
+            tokens = [digest % self._size for digest in digests(logits)]
+            return torch.tensor(tokens, device=logits.device)
         token = vote.miss % self._size
         if vote.key == INVARIANCE_PROBE[KEY]:
             token = int(self._began_invariant and invariance.holds_in_this_worker(self._config))

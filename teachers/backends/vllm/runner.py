@@ -1,16 +1,21 @@
 """Runs each teacher of a cohort for one token, on an engine in this process.
 
-Where a record's teachers all fit in the engine, their requests stay alive and are fed the released
-token. Otherwise each step resubmits the prompts over the prefix cache. vLLM stalls without an error
-if live requests do not fit, so they are kept to a share of it, and every step has a time limit.
+Where a record's planned teachers fit in the engine, their requests stay alive and are fed the
+released token. Otherwise each step resubmits the prompts over the prefix cache. vLLM stalls without
+an error if live requests do not fit, so they are kept to a share of it, and every step has a time
+limit.
+
+A record's room for live requests follows from public values alone. Teachers beyond it are
+resubmitted, so one more teacher can move one other to that path, and a stall moves them all. An
+engine is called batch-invariant only if both paths gave the same bits.
 """
 
 import asyncio
+import math
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..protocol import Request
 from ..reductions import NO_VOTE
@@ -24,17 +29,30 @@ _LIVE_SHARE = 0.75  # of the engine's request slots and of its cache; the rest s
 class Cohort:
     prompts: list[list[int]]
     ranks: list[int]
-    cache_tokens: int  # what they hold at a record's end, if nothing is shared but the start
+    max_tokens: int
+    cache_salt: str | None = None  # only requests with the same salt share cached blocks
+
+    def prompt(self, tokens: Sequence[int]) -> dict[str, Any]:
+        salt = {} if self.cache_salt is None else {"cache_salt": self.cache_salt}
+        return {"prompt_token_ids": list(tokens), **salt}
+
+
+class Room(NamedTuple):
+    """What a record may keep alive on each rank. It is public."""
+
+    slots: int
+    cache_tokens: int
 
 
 @dataclass(repr=False)
 class _LiveRecord:
-    """The live requests of one unfinished record."""
+    """The live requests of one unfinished record, by teacher."""
 
     cohort: Cohort
+    room: Room
     prefix: list[int] | None = None
-    inputs: list["asyncio.Queue[Any]"] = field(default_factory=list)
-    outputs: list[Any] = field(default_factory=list)
+    inputs: dict[int, "asyncio.Queue[Any]"] = field(default_factory=dict)
+    outputs: dict[int, Any] = field(default_factory=dict)
 
 
 class Runner:
@@ -43,7 +61,7 @@ class Runner:
     def __init__(self, driver: Driver) -> None:
         self._driver, config = driver, driver.config
         self.slots = int(_LIVE_SHARE * config.scheduler_config.max_num_seqs)
-        self._cache_tokens = _LIVE_SHARE * (config.cache_config.kv_cache_size_tokens or 0)
+        self._cache_tokens = int(_LIVE_SHARE * (config.cache_config.kv_cache_size_tokens or 0))
         self.live: dict[Hashable, _LiveRecord] = {}
 
     async def keep_alive(self, requests: Sequence[Request[Any]]) -> None:
@@ -54,21 +72,30 @@ class Runner:
             for name, record in list(self.live.items())
             if name not in by_draft or not _continues(by_draft[name], record)
         ]
-        await together([outputs.aclose() for record in ended for outputs in record.outputs])
+        await together([stream.aclose() for record in ended for stream in record.outputs.values()])
         for name, request in by_draft.items():
-            if name is not None and name not in self.live and self._fits(request.teachers):
-                self.live[name] = _LiveRecord(request.teachers)
+            if name is not None and name not in self.live and (room := self._room(request)):
+                self.live[name] = _LiveRecord(request.teachers, room)
 
     async def tokens(self, request: Request[Any], parameters: list[Any]) -> list[int]:
-        record = self.live.get(request.draft)
+        record, fed = self.live.get(request.draft), {}
         # A live request cannot answer twice at one prefix, so a retry is resubmitted.
         if record is not None and record.prefix != list(request.prefix):
-            return await self._advance(record, list(request.prefix), parameters)
-        return await together([self.resubmitted(request, *each) for each in enumerate(parameters)])
+            self._feed(record, list(request.prefix), parameters)
+            fed = record.outputs
+        return await together(
+            [
+                _token_in(_next_output(fed[teacher]))
+                if teacher in fed
+                else self.resubmitted(request, teacher, parameters[teacher])
+                for teacher in range(len(parameters))
+            ]
+        )
 
     async def resubmitted(self, request: Request[Any], teacher: int, parameters: Any) -> int:
-        prompt, rank = request.teachers.prompts[teacher], request.teachers.ranks[teacher]
-        return await _token_in(self._driver.once([*prompt, *request.prefix], parameters, rank))
+        cohort = request.teachers
+        prompt = cohort.prompt([*cohort.prompts[teacher], *request.prefix])
+        return await _token_in(self._driver.once(prompt, parameters, cohort.ranks[teacher]))
 
     async def alone(self, request: Request[Any], teacher: int, parameters: Any) -> int:
         """A request may have failed for the others' load, or because the engine is broken."""
@@ -79,35 +106,46 @@ class Runner:
 
     async def probe(self, rank: int, arguments: dict[str, Any]) -> int:
         """A public request, whose failure is the engine's."""
-        output = await self._driver.once([0], one_token(extra_args=arguments), rank)
+        output = await self._driver.once(
+            {"prompt_token_ids": [0]}, one_token(extra_args=arguments), rank
+        )
         return int(output.token_ids[0])
 
-    def _fits(self, cohort: Cohort) -> bool:
-        live = [cohort, *(record.cohort for record in self.live.values())]
-        busiest = np.bincount([rank for each in live for rank in each.ranks], minlength=1).max()
-        share = busiest / max(1, sum(len(each.ranks) for each in live))
-        tokens = share * sum(each.cache_tokens for each in live)
-        return bool(busiest <= self.slots and tokens <= self._cache_tokens)
+    def _room(self, request: Request[Any]) -> Room | None:
+        """For the planned teachers, or as many of them as the cache holds at the longest."""
+        config, taken = self._driver.config, [record.room for record in self.live.values()]
+        planned = math.ceil(request.planned_teachers / config.parallel_config.data_parallel_size)
+        if planned > self.slots - sum(room.slots for room in taken):
+            return None
+        # Requests that start together may each compute the shared start before it is cached.
+        longest = request.longest_prompt or config.model_config.max_model_len
+        tokens = longest + request.teachers.max_tokens + 2 * config.cache_config.block_size
+        free_tokens = self._cache_tokens - sum(room.cache_tokens for room in taken)
+        slots = min(planned, free_tokens // tokens)
+        return Room(slots, slots * tokens) if slots else None
 
-    async def _advance(
-        self, record: _LiveRecord, prefix: list[int], parameters: list[Any]
-    ) -> list[int]:
+    def _feed(self, record: _LiveRecord, prefix: list[int], parameters: list[Any]) -> None:
+        cohort = record.cohort
         if record.prefix is None:
-            fresh = [[*prompt, *prefix] for prompt in record.cohort.prompts]
-            for rank in record.cohort.ranks:
-                record.inputs.append(asyncio.Queue())
-                stream = _drain(record.inputs[-1])
-                record.outputs.append(self._driver.generate(stream, one_token(), rank))
-        else:
-            fresh = [prefix[len(record.prefix) :]] * len(parameters)
+            self._start(record)
+        for teacher, queue in record.inputs.items():
+            if record.prefix is None:
+                fresh = [*cohort.prompts[teacher], *prefix]
+            else:
+                fresh = prefix[len(record.prefix) :]
+            queue.put_nowait(
+                self._driver.streaming_input(cohort.prompt(fresh), parameters[teacher])
+            )
         record.prefix = prefix
-        for queue, tokens, each in zip(record.inputs, fresh, parameters, strict=True):
-            queue.put_nowait(self._driver.streaming_input({"prompt_token_ids": list(tokens)}, each))
 
-        async def output(outputs: AsyncIterator[Any]) -> Any:
-            return (await anext(outputs)).outputs[0]
-
-        return await together([_token_in(output(outputs)) for outputs in record.outputs])
+    def _start(self, record: _LiveRecord) -> None:
+        on_rank = Counter[int]()
+        for teacher, rank in enumerate(record.cohort.ranks):
+            on_rank[rank] += 1
+            if on_rank[rank] <= record.room.slots:
+                record.inputs[teacher] = asyncio.Queue()
+                stream = _drain(record.inputs[teacher])
+                record.outputs[teacher] = self._driver.generate(stream, one_token(), rank)
 
 
 def _continues(request: Request[Any], record: _LiveRecord) -> bool:
@@ -118,6 +156,10 @@ def _continues(request: Request[Any], record: _LiveRecord) -> bool:
 async def _drain(queue: "asyncio.Queue[Any]") -> AsyncIterator[Any]:
     while True:
         yield await queue.get()
+
+
+async def _next_output(outputs: AsyncIterator[Any]) -> Any:
+    return (await anext(outputs)).outputs[0]
 
 
 async def _token_in(output: Awaitable[Any]) -> int:

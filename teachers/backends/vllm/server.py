@@ -1,5 +1,6 @@
 """Teachers on `vllm serve`, with exact votes and sums through hotpate's logits processor."""
 
+import secrets
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,6 +24,7 @@ from ..http.endpoint import (
 )
 from ..http.polling import Question, Teachers, poll
 from ..http.replicas import Replicas
+from ..local.comparison import LENGTHS_FOR_BLOCKS, PREFIXES, gives_same_bits
 from ..protocol import Capacity, Request
 from ..reductions import (
     NO_VOTE,
@@ -36,7 +38,7 @@ from ..reductions import (
 )
 from .mixed import by_reduction, in_order
 from .server_sums import probe_sums, take_sums
-from .wire import INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
+from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
 
 _PROMPTS_PER_REQUEST = 1024  # vLLM's limit
 _ROWS_PER_REPLICA = 256
@@ -66,7 +68,7 @@ class ServerBackend:
         for other in others:
             if len(other) != len(first) or np.abs(np.exp(other) - np.exp(first)).sum() > 0.1:
                 raise InputError("the replicas do not run the same model; start them alike")
-        self.is_batch_invariant = all(map(self._is_batch_invariant, replicas))
+        self._is_invariant: bool | None = None  # until it is asked for
         self.reductions: tuple[type[Reduction], ...] = (
             (Vote, ClippedSum) if all(map(self._takes_sums, replicas)) else (Vote,)
         )
@@ -96,7 +98,7 @@ class ServerBackend:
     def _probe_again(self, replica: Replica) -> None:
         """After a failure, behind which a server may have restarted with other settings."""
         self._probe(replica)
-        if self.is_batch_invariant and not self._is_batch_invariant(replica):
+        if self._is_invariant and not self._ranks_if_suitable(replica):
             raise Refused(f"{replica.url} is no longer batch-invariant; start it as it was")
 
     def _takes_sums(self, replica: Replica) -> bool:
@@ -117,23 +119,48 @@ class ServerBackend:
         self._probe_again(replica)
         self._probe_sums(replica)
 
-    def _is_batch_invariant(self, replica: Replica) -> bool:
-        """Unless teachers are pinned to a rank, any rank may get them, so all are asked."""
+    @property
+    def is_batch_invariant(self) -> bool:
+        if self._is_invariant is None:
+            ranks = list(map(self._ranks_if_suitable, self._replicas.all))
+            self._is_invariant = all(ranks) and all(map(self._gives_same_bits, ranks))
+        return self._is_invariant
 
-        def says_so(rank: int) -> bool:
-            pinned = Replica(replica.url, rank)
+    def _ranks_if_suitable(self, replica: Replica) -> list[Replica]:
+        """The ranks that may get its teachers, or none if any fails invariance.py's conditions."""
+
+        def says_so(pinned: Replica) -> bool:
             ask = partial(self._sample, pinned, [self._probe_prompt], INVARIANCE_PROBE)
             return patiently(ask) == [1]
 
         if replica.rank is not None:
-            return says_so(replica.rank)
-        for rank in range(_MOST_RANKS):
+            return [replica] if says_so(replica) else []
+        ranks = [Replica(replica.url, rank) for rank in range(_MOST_RANKS)]
+        for count, pinned in enumerate(ranks):
             try:
-                if not says_so(rank):
+                if not says_so(pinned):
                     break
             except Failure as failure:  # vLLM refuses a rank that it does not have
-                return rank > 0 and isinstance(failure, Refused)
-        return False
+                return ranks[:count] if isinstance(failure, Refused) else []
+        return []
+
+    def _gives_same_bits(self, ranks: list[Replica]) -> bool:
+        """Other teachers' load decides which of `ranks` gets a teacher, and what stays cached."""
+        runs = [
+            partial(self._digests, rank, is_cached) for rank in ranks for is_cached in (True, False)
+        ]
+        return gives_same_bits(runs, self, LENGTHS_FOR_BLOCKS)
+
+    def _digests(self, rank: Replica, is_cached: bool, prompts: Prompts) -> list[list[int]]:
+        def steps() -> list[list[int]]:
+            salt, found = secrets.token_hex(8), []
+            for prefix in PREFIXES:
+                salt = salt if is_cached else secrets.token_hex(8)
+                whole = [[*prompt, *prefix] for prompt in prompts]
+                found.append(self._sample(rank, whole, DIGEST_PROBE, cache_salt=salt))
+            return found
+
+        return patiently(steps)
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Teachers:
         return Teachers([list(prompt) for prompt in prompts])
@@ -189,11 +216,18 @@ class ServerBackend:
             by_index = {choice["index"]: choice for choice in reply["choices"]}
             return [by_index[index] for index in range(len(prompts))]
 
-    def _sample(self, replica: Replica, prompts: Prompts, arguments: dict[str, Any]) -> list[int]:
+    def _sample(
+        self, replica: Replica, prompts: Prompts, arguments: dict[str, Any], **options: Any
+    ) -> list[int]:
         if not prompts:
             return []
         choices = self._complete(
-            replica, prompts, vllm_xargs=arguments, return_token_ids=True, ignore_eos=True
+            replica,
+            prompts,
+            vllm_xargs=arguments,
+            return_token_ids=True,
+            ignore_eos=True,
+            **options,
         )
         with reading(replica):
             tokens = [int(choice["token_ids"][0]) for choice in choices]

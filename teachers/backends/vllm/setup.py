@@ -58,6 +58,11 @@ def launch(model: str, dtype: str | None, trust_remote_code: bool, extra: dict[s
         "worker_extension_cls": WORKER_EXTENSION,  # with another, the engine takes only votes
         "trust_remote_code": trust_remote_code,
     }
+    # These options could mean other files, or another model, than the name alone does.
+    if not extra.keys() & {*_MODEL_OPTIONS, "load_format", "download_dir"}:
+        from .checkpoint import require_whole  # imports transformers
+
+        require_whole(model, trust_remote_code)
     environment = _environment()
     if _gpu_has_invariant_mode():
         suits = _model_has_invariant_mode(model, defaults | extra)

@@ -43,11 +43,13 @@ class VoteArguments:
         return cls(with_bias, with_bias, None) if draw else cls(by_key, with_bias, miss)
 
 
-# Asks the processor to vote for token 1 if its engine is batch-invariant, and else for token 0.
+# Asks the processor to vote for token 1 if its engine meets invariance.py's conditions, else for 0.
 # A processor that judges by a weaker rule knows another key, so it misses, and votes for 0.
 INVARIANCE_PROBE = {KEY: "batch-invariant mode", SCALE: 1.0, MISS: 0, DRAW: 0}
 # Likewise, whether it takes sums as sums.py asks for them. If that changes, so must this key.
 SUMS_PROBE = INVARIANCE_PROBE | {KEY: "sums by seat"}
+# Asks it to vote for a checksum of the logits' bits, modulo the vocabulary's size.
+DIGEST_PROBE = INVARIANCE_PROBE | {KEY: "digest of the bits"}
 
 
 def decode_bias(arguments: Mapping[str, Any]) -> Floats:

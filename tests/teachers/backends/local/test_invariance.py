@@ -1,11 +1,13 @@
 """A teacher's logits, as bits, while everything around it changes."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
 from models import REAL_MODEL, tiny_model
 
-from hotpate.teachers.backends.local import fast_path, layers, linear, row_wise
+from hotpate.teachers.backends.local import attention, fast_path, layers, linear, row_wise, votes
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.embedder import Embedder
 from hotpate.teachers.backends.local.loading import load_model
@@ -83,7 +85,7 @@ def test_real_layers(name, dtype, threads):
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma3_text"])
 def test_the_code_that_a_gpu_runs(architecture, as_on_a_gpu):
     backend = TransformersBackend(tiny_model(architecture))
-    assert backend._keeps_its_bits()
+    assert backend.is_batch_invariant
     assert_invariant(backend)
 
 
@@ -109,9 +111,60 @@ def test_a_kernel_that_follows_the_batch_is_found_and_given_whole_tiles(moody_pr
 def test_without_that_the_comparison_fails(moody_products, monkeypatch):
     monkeypatch.setattr(row_wise, "_gives_the_tile_s_bits", lambda *_: True)
     backend = TransformersBackend(tiny_model("llama"))
-    assert not backend._keeps_its_bits()
+    assert not backend.is_batch_invariant
     with pytest.raises(AssertionError):
         assert_invariant(backend)
+
+
+def nudged(values, condition):
+    return values * (1 + 2**-20) if condition else values
+
+
+@pytest.mark.parametrize("dtype", CALIBRATION)
+@pytest.mark.parametrize("stage", ["prompts", "decoding", "padding", "logits", "sums"])
+def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim(
+    monkeypatch, stage, dtype
+):
+    def attend(self, *arguments):
+        (segment, *_), out = self._segments, honest_attend(self, *arguments)
+        is_prompt, is_batch = segment.lengths.min() == 1, len(segment.tokens) > 16
+        faults = {
+            "prompts": is_prompt and is_batch,
+            "decoding": is_batch and (segment.tokens == 2).all(),
+            "padding": not is_prompt and len(set(segment.lengths)) > 1,
+        }
+        return nudged(out, faults.get(stage))
+
+    def logits(self, states):
+        tiles = honest_logits(self, states)
+        return (nudged(tile, stage == "logits" and len(tile) > 16) for tile in tiles)
+
+    def scores(rows, *arguments, **options):
+        return nudged(honest_scores(rows, *arguments, **options), stage == "sums" and len(rows) > 1)
+
+    honest_attend, honest_logits = attention.Pass.attend, fast_path.FastPath.logits
+    honest_scores = votes.unclipped_scores
+    monkeypatch.setattr(attention.Pass, "attend", attend)
+    monkeypatch.setattr(fast_path.FastPath, "logits", logits)
+    monkeypatch.setattr(votes, "unclipped_scores", scores)
+    backend = TransformersBackend(tiny_model("llama"), calibration=CALIBRATION[dtype])
+    assert not backend.is_batch_invariant
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_generator(monkeypatch):
+    def generators():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    calls, honest = [], TransformersBackend._digests
+    monkeypatch.setattr(TransformersBackend, "_digests", lambda *a: calls.append(1) or honest(*a))
+    assert not TransformersBackend(tiny_model("llama").bfloat16()).is_batch_invariant
+    backend = TransformersBackend(tiny_model("llama"), memory_limit=10_000)
+    backend.log_probabilities([(backend.load(prompts(2), SHARED, 1), [])], 1)
+    assert not calls
+    before = generators()
+    assert [backend.is_batch_invariant, backend.is_batch_invariant] == [True, True]
+    assert (len(calls), generators()) == (3, before)
 
 
 def test_a_kernel_that_follows_a_row_s_place_gets_one_row_at_a_time():

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from hotpate.decoding.backend_choice import open_backend
 from hotpate.teachers.backends.http import endpoint
 from hotpate.teachers.backends.protocol import Request
 from hotpate.teachers.backends.reductions import Vote
-from hotpate.teachers.backends.vllm.wire import INVARIANCE_PROBE, KEY
+from hotpate.teachers.backends.vllm.wire import DIGEST_PROBE, INVARIANCE_PROBE, KEY
 from hotpate.teachers.errors import BackendError
 
 PROBE, OLD_PROBE = INVARIANCE_PROBE[KEY], "steadiness"
@@ -44,6 +45,79 @@ def test_every_rank_must_say_that_it_is_invariant_by_the_present_rule(
                 assert backend.is_batch_invariant == is_invariant
 
 
+@contextmanager
+def two_ranks(folder, rounding=lambda rank, prompt, body: 0):
+    """A server whose settings are right, whatever its bits."""
+
+    def by_rank(body):
+        rank = int(front.seen[-1][0].get("X-data-parallel-rank", 0))
+        host.rounding = partial(rounding, rank)
+        return host(body) if rank < 2 else (400, {}, "")
+
+    host = StandInHost(folder)
+    host.says_yes_to = {PROBE}
+    with proxy(None) as front:
+        front.fault, front.host = by_rank, host
+        yield front
+
+
+def is_invariant(*fronts, ranks=None):
+    options = EngineOptions(url=[front.url for front in fronts], ranks=ranks)
+    with closing(open_backend(options, 8).backend) as backend:
+        return backend.is_batch_invariant
+
+
+def with_prefix_cache(rounding):
+    """What was computed once under a salt comes back as it was, which would hide any fault."""
+    cache = {}
+
+    def cached(rank, prompt, body):
+        key = (rank, body.get("cache_salt"), *prompt)
+        return cache.setdefault(key, rounding(rank, prompt, body))
+
+    return cached
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+@pytest.mark.parametrize("fault", ["batch", "padding", "decoding", "cache", "no digests"])
+def test_one_rank_of_one_replica_whose_bits_move_costs_the_claim(
+    tiny_folder, monkeypatch, fault, ranks
+):
+    def rounding(rank, prompt, body):
+        is_decoded = (body["cache_salt"], *prompt[:-1]) in computed
+        computed.add((body["cache_salt"], *prompt))
+        faults = {
+            "batch": len(body["prompt"]) > 8,
+            "padding": max(map(len, body["prompt"])),
+            "decoding": is_decoded and len(body["prompt"]) > 1,
+            "cache": is_decoded,
+            "no digests": -sum(prompt),  # as from a processor that does not know the probe
+        }
+        return faults[fault] * rank
+
+    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
+    computed = set()
+    with (
+        two_ranks(tiny_folder) as sound,
+        two_ranks(tiny_folder, with_prefix_cache(rounding)) as bad,
+    ):
+        assert not is_invariant(sound, bad, ranks=ranks)
+
+
+def test_ranks_must_agree_with_each_other_unless_teachers_are_pinned(tiny_folder, monkeypatch):
+    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
+    with two_ranks(tiny_folder, lambda rank, *_: rank) as front:
+        assert (is_invariant(front), is_invariant(front, ranks=2)) == (False, True)
+
+
+def test_bits_are_not_compared_for_a_student_or_where_the_settings_are_wrong(tiny_folder):
+    with two_ranks(tiny_folder) as front:
+        open_backend(EngineOptions(url=front.url, ranks=2), 8).backend.close()
+        front.host.says_yes_to = set()
+        assert not is_invariant(front, ranks=2)
+    assert DIGEST_PROBE not in [body.get("vllm_xargs") for _, body in front.seen]
+
+
 def test_a_server_that_comes_back_without_invariance_is_not_used(tiny_folder, monkeypatch):
     monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
     host, failures = StandInHost(tiny_folder), []
@@ -53,6 +127,7 @@ def test_a_server_that_comes_back_without_invariance_is_not_used(tiny_folder, mo
             {PROBE},
         )
         with closing(open_backend(EngineOptions(url=front.url, ranks=1), 8).backend) as backend:
+            assert backend.is_batch_invariant
             failures.append((500, {}, ""))
             host.says_yes_to = set()
             vote = Vote(1, np.zeros(backend.vocabulary_size))
