@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
 
 from hotpate.config.settings import OPTIONS
+from hotpate.cores import sharing_cores
 from hotpate.errors import as_arguments, naming_arguments, unknown_option
 from hotpate.planning.choice import AUTO
 from hotpate.teachers.backends.loaded import Loaded
@@ -34,7 +35,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         for name in keywords.keys() & _MAY_BE_LOADED:
             if hasattr(keywords[name], "name_or_path"):
                 keywords[name] = Loaded(keywords[name])
-        with naming_arguments():
+        with naming_arguments(), sharing_cores():
             return function(*arguments, **keywords)
 
     shown: Any = checked

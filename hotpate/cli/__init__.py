@@ -28,6 +28,7 @@ from hotpate.cli import (
     serve,
     verify,
 )
+from hotpate.cores import sharing_cores
 from hotpate.errors import USER_ERRORS, SettingsError
 from hotpate.terminal import printable
 
@@ -92,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=_SPELLED)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), sharing_cores():
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
             arguments = build_parser().parse_args(argv)
             if getattr(arguments, "quiet", False) or not sys.stderr.isatty():

@@ -180,5 +180,3 @@ def _dicts(values: list[Any]) -> list[Schema]:
 def _listed_items(part: Schema) -> list[Any]:
     items = part.get("prefixItems", part.get("items"))
     return items if isinstance(items, list) else []
-
-

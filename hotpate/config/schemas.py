@@ -4,9 +4,7 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 

@@ -18,8 +18,7 @@ def decode(
     scheduler: Scheduler, steering: Steering, backend: Backend, on_step: Callable[[float], None]
 ) -> Iterator[Written]:
     while drafts := scheduler.schedule():
-        if unfinished := [draft for draft in drafts if not draft.is_over]:  # a format may force all
-            _attempt_next_tokens(unfinished, scheduler, steering, backend)
+        _attempt_next_tokens(drafts, scheduler, steering, backend)
         yield from scheduler.finished()
         on_step(scheduler.under_way())
 
@@ -27,6 +26,9 @@ def decode(
 def _attempt_next_tokens(
     drafts: Sequence[Draft], scheduler: Scheduler, steering: Steering, backend: Backend
 ) -> None:
+    drafts = [draft for draft in drafts if not draft.is_over]  # a format may force every token
+    if not drafts:
+        return
     steps, requests = steering.steps(drafts), []
     for draft, step in zip(drafts, steps, strict=True):
         cohort = draft.cohort

@@ -17,7 +17,12 @@ Units = dict[str | None, list[Unit]]
 PARTITION = 2
 
 
-def read(data: Data, settings: Settings, on_progress: Callable[[], None] | None = None, partition: int = PARTITION) -> Reading:
+def read(
+    data: Data,
+    settings: Settings,
+    on_progress: Callable[[], None] | None = None,
+    partition: int = PARTITION,
+) -> Reading:
     shape = settings.shape
     reading = read_data(
         data,

@@ -169,7 +169,9 @@ class Stages:
             if plan.refusal:  # it leaves nothing behind but its charges in the user's ledger
                 refusal = plan.refusal + _what_was_spent(run)
                 run.end()
-                run.ledger.close()
+                run.ledger.rewrite()
+                if state.folder is not None:  # it may hold the ledger, and is removed next
+                    run.ledger.close()
                 self._withdraw(entry, state)
                 raise SettingsError(refusal)
             if plan.settings != settings:

@@ -242,7 +242,7 @@ def compare(first, second):
             f"{name} differs"
             for name in sorted(first.released.keys() | second.released.keys())
             if first.released.get(name) != second.released.get(name)
-        ]
+        ],
     )
     if [_public(each) for each in ours] != [_public(each) for each in theirs]:
         verdict.faults.append("the runs took different paths: their charges differ")

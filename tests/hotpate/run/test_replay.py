@@ -121,7 +121,6 @@ def test_one_unit_more_costs_no_more_than_was_charged(replayed, route, shape, un
     verdict = replayed(options, data, added(more, per_user), shape)
     assert_sound(verdict, "counting", *STAGES[route])
     receipt = verdict.first.receipt
-    print("MEASURED", route, shape, unit, more, verdict.total, receipt["spent"]["rho"], verdict.shares)
     assert receipt["unit"] == unit
     assert (len(receipt["groups"]) > len(LABELS)) == (route == "topics")
 
