@@ -26,7 +26,7 @@ def sharing_cores() -> Iterator[None]:
 
 
 @contextmanager
-def without_spinning(teams: int) -> Iterator[None]:
+def _idle_teams(teams: int) -> Iterator[None]:
     """Keeps that many idle teams of OpenMP threads meanwhile."""
     with ExitStack() as stack:
         for _ in range(teams):
@@ -35,22 +35,22 @@ def without_spinning(teams: int) -> Iterator[None]:
 
 
 def _watch(done: threading.Event) -> None:
-    with ExitStack() as idle_teams:
+    with ExitStack() as teams:
         was_busy = False
-        for load in others_load(done):
+        for load in _others_load(done):
             if (threads := _torch_threads()) < 2:
                 continue
             cores = len(os.sched_getaffinity(0))
             is_busy = load > cores - threads + _BUSY_CORES
             if is_busy and not was_busy:
                 # Each team adds threads - 1 to OpenMP's count, which must pass the cores.
-                idle_teams.enter_context(without_spinning((cores - 1) // (threads - 1)))
+                teams.enter_context(_idle_teams((cores - 1) // (threads - 1)))
             elif not is_busy:
-                idle_teams.close()
+                teams.close()
             was_busy = is_busy
 
 
-def others_load(done: threading.Event) -> Iterator[float]:
+def _others_load(done: threading.Event) -> Iterator[float]:
     """How many of this process's cores other programs kept busy, in each interval until `done`."""
     import psutil
 

@@ -1,4 +1,4 @@
-"""What the released commit stored still opens, and fixed seeds still give what they gave it."""
+"""What the released commit stored still opens, and fixed seeds still give the same plans."""
 
 import json
 import re
@@ -9,17 +9,16 @@ import pytest
 import release
 
 import hotpate
-from hotpate.decoding.formats import Format
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 STORED = Path(__file__).parent / "fixtures/0f3ad62"
+FROM_THE_TEXT = {"attempts", "yields", "heard", "spent", "records", "warnings", "synthetic_sha256"}
+NOW_REFUSED = {"dropped": "wrote no record", "no data": "cannot tell the data from an empty file"}
 
 
 @pytest.fixture(autouse=True)
 def copy(tmp_path, monkeypatch):
-    # The release left broken characters in its records, and the tiny model writes many.
-    monkeypatch.setattr(Format, "_decoded", lambda self, tokens: self.vocabulary.decode(tokens))
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
 
 
@@ -42,6 +41,18 @@ def assert_holds(found, expected):
         assert found == (pytest.approx(expected, 1e-9) if type(expected) is float else expected)
 
 
+def assert_same_plan(found, expected):
+    """All of a receipt that does not follow from the text, which may change between releases."""
+    receipt = {key: value for key, value in expected["receipt"].items() if key not in FROM_THE_TEXT}
+    receipt["groups"] = [
+        {key: value for key, value in group.items() if key not in FROM_THE_TEXT}
+        for group in receipt["groups"]
+    ]
+    assert_holds(found["receipt"], receipt | {"format_version": 2})
+    assert found["receipt"].keys() >= expected["receipt"].keys()
+    assert found["records"][0].keys() == expected["records"][0].keys()
+
+
 def test_every_command_and_flag_is_still_there():
     assert_holds(release.flags(), stored("flags"))
 
@@ -51,26 +62,32 @@ def test_commands_print_the_same_json(command):
     assert_holds(json.loads(release.printed(command)), stored("commands")[command])
 
 
-@pytest.mark.parametrize("name", [name for name in release.RUNS if name != "real model"])
-def test_fixed_seeds_give_the_same_records_and_receipt(name):
-    assert_holds(release.generated(name), stored("runs")[name])
+@pytest.mark.parametrize("name", sorted(release.RUNS.keys() - {"real model", *NOW_REFUSED}))
+def test_fixed_seeds_give_the_same_plan(name):
+    assert_same_plan(release.generated(name), stored("runs")[name])
 
 
-def test_the_real_model_writes_the_same_about_its_records_and_an_empty_file_does_not():
+@pytest.mark.parametrize(("name", "cause"), NOW_REFUSED.items())
+def test_a_run_with_nothing_to_show_is_now_an_error(name, cause):
+    with pytest.raises(ValueError, match=cause):
+        release.generated(name)
+
+
+def test_the_real_model_writes_about_its_records_and_without_them_does_not():
     def on_theme(records):
         return sum(bool(re.search("refill|prescri|medic", each["text"])) for each in records)
 
     heard = release.generated("real model")
-    assert_holds(heard, stored("runs")["real model"])
+    assert_same_plan(heard, stored("runs")["real model"])
     assert heard["receipt"]["heard"] > 0.5
     assert on_theme(heard["records"]) >= 2
 
-    Path("empty.csv").touch()
-    empty = {**release.SEEDED, **release.RUNS["real model"], "data": "empty.csv", "epsilon": 8}
-    with pytest.warns(UserWarning, match="no data was heard|cannot write") as caught:
-        public = hotpate.generate(**empty)
-    assert "no data was heard" in str(caught[-1].message)
-    assert (len(public.texts), on_theme(public.records), public.receipt["heard"]) == (3, 0, 0)
+    by_hand = {"data": [], "records": 16, "teachers": 16}  # so that no count refuses it
+    with pytest.warns(UserWarning, match="no data was heard"):
+        public = hotpate.generate(
+            **release.SEEDED | release.RUNS["real model"] | by_hand, aggregator="guided"
+        )
+    assert (len(public.texts), on_theme(public.records)) == (3, 0)
 
 
 def test_a_finished_run_can_be_expanded_and_exported():
@@ -93,10 +110,11 @@ def test_the_ledger_opens_whole():
 
 @pytest.mark.parametrize("name", release.STOPPED)
 def test_a_stopped_run_verifies_and_resumes(cli, name):
-    assert cli("verify", name)[0] == 0
+    status = 3 if name == "private" else 0  # that release's engine was not batch-invariant
+    assert cli("verify", name)[0] == status
     earlier = Path(name, "synthetic.jsonl").read_bytes()
-    result = hotpate.generate(**release.STOPPED[name], out=name, resume=True)
+    result = hotpate.generate(**release.STOPPED[name], unit="row", out=name, resume=True)
     assert Path(name, "synthetic.jsonl").read_bytes().startswith(earlier)
-    assert (earlier.count(b"\n"), len(result.records), cli("verify", name)[0]) == (3, 8, 0)
-    if not result.receipt["private"]:
-        assert_holds(release.released(result), stored("resumed")[name])
+    assert (earlier.count(b"\n"), len(result.records), cli("verify", name)[0]) == (3, 8, status)
+    if name != "private":
+        assert_same_plan(release.released(result), stored("resumed")[name])

@@ -82,6 +82,11 @@ def refuse_if_costly(schema: Schema, check: Callable[[Schema], None]) -> None:
         raise _too_many_parts()
 
 
+def least_characters(schema: Schema) -> int:
+    """A lower bound on the length of a value, for a schema that is known to be valid."""
+    return int(_Parts(schema, lambda part: None).least_length(schema))
+
+
 def _once_per_part(measure: Callable[["_Parts", Schema], float]) -> Callable[..., float]:
     """Also ends recursion: a part counts as 1 within itself, as do `true` and `false`."""
 

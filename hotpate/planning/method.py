@@ -33,6 +33,7 @@ from hotpate.planning.shares import apportion
 _BEARABLE_ON_A_CPU, _BEARABLE_ON_A_GPU = 10**6, 5 * 10**7
 _MOST_SEEDS = 300
 _SEED_TOKENS = 40  # of a line; a student can write on from a short one
+_DECLARED_OVER_NOISE = 16
 _TOPICS_SHARE = MEAN_SHARE + ANCHOR_SHARE + BUDGET_SHARE
 
 
@@ -57,8 +58,18 @@ def budget_for_size(settings: Settings, budget: Budget, units: int) -> Budget:
     lower budget, its count included. So the lower δ holds for every result that states it.
     """
     delta = float(f"1e-{math.ceil(math.log10(2 * max(1, units)))}")
-    is_too_large = budget.is_finite and not settings.privacy.delta and delta < budget.delta
-    return budget.with_delta(delta) if is_too_large else budget
+    is_open = not (settings.privacy.delta or settings.data.clusters)  # which are paid for first
+    is_too_large = budget.is_finite and delta < budget.delta
+    return budget.with_delta(delta) if is_open and is_too_large else budget
+
+
+def checking_counter(settings: Settings, budget: Budget) -> Counter | None:
+    """The rough count that checks a declared size. None if the cohorts too are set by hand."""
+    assert settings.size.records is not None
+    if settings.size.teachers:
+        return None
+    for_a_label = settings.size.records / len(settings.data.groups)
+    return Counter(max(Counter.within(budget).sigma, for_a_label / _DECLARED_OVER_NOISE))
 
 
 def declared_plan(
@@ -103,7 +114,8 @@ class Sizes:
         if settings.trains:
             return self._trained(settings)
         plan = self._prompted(self._capped(settings))
-        if plan.student and self.may_train and training.training_wins(settings, sum(self.units)):
+        needs_more = plan.student or (plan.refusal and may_have_student(settings))
+        if needs_more and self.may_train and training.training_wins(settings, sum(self.units)):
             return self._trained(
                 settings.but(aggregator="blend", method="finetune", **STUDENT_SAMPLING)
             )
@@ -155,11 +167,9 @@ class Sizes:
             return settings
         capped = list(map(settings.capped, self._caps()))
         usual = next(each for each in capped if each.size.max_tokens <= settings.size.max_tokens)
-        if self._teachers(usual).refusal:  # shorter records are better than none
-            return next(
-                (short for short in capped if not self._teachers(short).refusal), capped[-1]
-            )
         writers = self._writers(usual)
+        if not any(writers):  # shorter records are better than none
+            return next((short for short in capped if not self._teachers(short).refusal), usual)
         return next(each for each in capped if self._writers(each) == writers)
 
     def _with_student(self, settings: Settings) -> Plan:

@@ -10,7 +10,7 @@ from hotpate.decoding.formats import Format
 from hotpate.decoding.model import LanguageModel
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.registry import parameters_of
-from hotpate.planning.method import declared_plan
+from hotpate.planning.method import checking_counter, declared_plan
 from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, Planner, expected_counter
 
 _COLUMNS_NAMED = 40
@@ -24,7 +24,7 @@ def refuse_if_hopeless(settings: Settings, budget: Budget) -> None:
         return
     parameters_of(settings.aggregation.calibrate(SMALLEST_CHOSEN_COHORT, budget.cap))
     if settings.size.records is not None:
-        declared_plan(settings, budget).feasible()
+        declared_plan(settings, budget, checking_counter(settings, budget)).feasible()
     else:
         Planner(settings, budget, expected_counter(settings, budget)).require_feasible_teachers()
 

@@ -1,5 +1,6 @@
 """From private units to a public plan, by the charges that all cohorts share."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,9 +17,11 @@ from hotpate.mechanisms.likeness import LIKENESS_SHARE, noisy_likeness
 from hotpate.mechanisms.noise import Noise
 from hotpate.planning.choice import choose_plan
 from hotpate.planning.lengths import LEAST_CAP, Lengths
-from hotpate.planning.method import Sizes, budget_for_size, declared_plan
+from hotpate.planning.method import Sizes, budget_for_size, checking_counter, declared_plan
 from hotpate.planning.plan import Plan, Stage
 from hotpate.planning.planner import (
+    COUNT_MARGIN,
+    SEE_LABELS,
     no_data,
     stand_out,
 )
@@ -28,8 +31,6 @@ from hotpate.run.reading import Units
 from hotpate.run.state import RunState
 from hotpate.run.vectors import Embed, words_of
 from hotpate.teachers.prompts.partition import Unit
-
-_DECLARED_OVER_NOISE = 16  # for the count that checks a declared size
 
 
 def in_order(units: Sequence[Unit]) -> list[Unit]:
@@ -59,6 +60,22 @@ def next_counter(run: Run) -> Counter:
     return replace(Counter.within(run.budget), earlier_rho=earlier)
 
 
+def _far_below_the_declared(settings: Settings, sizes: Sequence[int], sigma: float) -> str | None:
+    """A refusal if the data, or a label, seems empty where `--records` would have stood out."""
+    assert settings.size.records is not None
+    declared = settings.size.records / len(sizes)
+    missing = [math.floor(declared - size) for size in sizes]
+    if not stand_out(sizes, sigma) and stand_out(missing, sigma):
+        return f"far fewer than --records were found: {no_data(settings)}"
+    for label, size, lack in zip(settings.data.groups, sizes, missing, strict=True):
+        if not stand_out([size], sigma) and lack > COUNT_MARGIN * sigma:
+            return (
+                f"by a noisy count the label {label!r} has far less than its share of --records; "
+                f"leave out that label or --records. {SEE_LABELS}"
+            )
+    return None
+
+
 @dataclass(frozen=True, repr=False)
 class Survey:
     """The paid looks at all the data from which the first plan is made."""
@@ -84,7 +101,7 @@ class Survey:
         units = counter.release([len(own) for own in self.units.values()], account, self.noise)
         budget = budget_for_size(settings, self.run.budget, sum(units))
         sizes = Sizes(budget, counter, units, least_cap=least_cap(self.model.format), **public)
-        if doomed := self._doomed(sizes, settings, blend):
+        if doomed := self._doomed(replace(sizes, may_train=self.may_train), settings, blend):
             return lambda **_: (doomed, "")
 
         stages, categories = survey_categories(self.units, settings, self.run, self.noise)
@@ -112,16 +129,12 @@ class Survey:
     def _declared(
         self, settings: Settings, public: dict[str, Any]
     ) -> Callable[..., tuple[Plan, str]]:
-        """A rough count checks that there is data, unless the cohorts too are set by hand."""
-        assert settings.size.records is not None
-        declared, counter, refusal = settings.size.records, None, None
-        if not settings.size.teachers:
-            counter = next_counter(self.run)
-            counter = replace(counter, sigma=max(counter.sigma, declared / _DECLARED_OVER_NOISE))
-            true_size = sum(map(len, self.units.values()))
-            (size,) = counter.release([true_size], self.run.shared_account(), self.noise)
-            if not stand_out([size], counter.sigma) and stand_out([declared - size], counter.sigma):
-                refusal = f"far fewer than --records were found: {no_data(settings)}"
+        refusal = None
+        if counter := checking_counter(settings, self.run.budget):
+            counter = replace(next_counter(self.run), sigma=counter.sigma)
+            true_sizes = [len(members) for members in self.units.values()]
+            sizes = counter.release(true_sizes, self.run.shared_account(), self.noise)
+            refusal = _far_below_the_declared(settings, sizes, counter.sigma)
 
         def planned(may_train: bool = self.may_train, **new: Any) -> tuple[Plan, str]:
             budget = self.run.budget

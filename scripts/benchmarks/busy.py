@@ -1,6 +1,6 @@
 """Times one run on a quiet machine, and beside as many busy processes as half of the cores.
 
-Each run has a process of its own. `spinning` turns hotpate's care for other programs off.
+Each run has a process of its own. In the mode `spinning`, hotpate cannot see the machine's load.
 """
 
 import argparse
@@ -11,9 +11,10 @@ import sys
 import time
 import warnings
 from contextlib import ExitStack, nullcontext
+from importlib import import_module
+from unittest.mock import patch
 
-from hotpate.cores import sharing_cores
-from hotpate.run.generation import generate
+import hotpate
 
 _TEACHERS = 96
 _CASES = [("quiet", "spinning"), ("quiet", "default"), ("busy", "default"), ("busy", "spinning")]
@@ -24,12 +25,11 @@ def run_once(model: str, mode: str) -> float:
     texts = [
         f"My card {n} has not come, and I ordered it {n % 9} days ago" for n in range(_TEACHERS)
     ]
-    with sharing_cores() if mode == "default" else nullcontext(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import hotpate.teachers.backends.local.backend  # noqa: F401, imports use one thread
-
+    import_module("transformers.modeling_utils")  # imports take one core, and are not timed
+    blind = patch("psutil.cpu_times", return_value=[]) if mode == "spinning" else nullcontext()
+    with blind, warnings.catch_warnings(action="ignore"):
         began = time.perf_counter()
-        generate(
+        hotpate.generate(
             texts,
             epsilon=20,
             describe="Messages to a bank",
@@ -37,7 +37,7 @@ def run_once(model: str, mode: str) -> float:
             method="teachers",
             records=_TEACHERS,
             teachers=_TEACHERS,
-            num_records=8,
+            num_records=4,
             max_tokens=24,
             seed=0,
             insecure_noise_seed=0,
@@ -58,7 +58,7 @@ def seconds(model: str, machine: str, mode: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--once", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.once:

@@ -50,7 +50,7 @@ def write(data: Dataset, rows: Any, out: Path, **options: Any) -> None:
     if data.is_labelled:
         options = {"label_column": "label", "labels": data.labels, "hide_labels": True} | options
     sizes: dict[str, Any] = {"num_records": data.num_records, "max_tokens": data.max_tokens}
-    options = {"method": "teachers", "at_cap": "cut"} | options  # as the peers do
+    options = {"method": "teachers", "at_cap": "cut", "unit": "row"} | options  # as the peers do
     began = time.process_time()
     try:
         hotpate.generate(
@@ -58,7 +58,7 @@ def write(data: Dataset, rows: Any, out: Path, **options: Any) -> None:
         )
         (out / "seconds").write_text(f"{time.process_time() - began:.0f}")
     except ValueError as refusal:
-        if "cannot write one record" not in str(refusal):
+        if "this run's budget" not in str(refusal) and "cannot write" not in str(refusal):
             raise
         out.mkdir(parents=True, exist_ok=True)
         (out / "refused.txt").write_text(str(refusal))
@@ -80,8 +80,9 @@ def write_by_peer(peer: str, data: Dataset, epsilon: float, out: Path) -> None:
 
 def parts(name: str, data: Dataset, folder: Path, dtype: str) -> dict[str, Callable[[Path], None]]:
     # With no records, the list's public prompt writes alone, whatever ε is.
+    by_hand: dict[str, Any] = {"records": 1000 * max(1, len(data.labels)), "teachers": 1000}
     found: dict[str, Callable[[Path], None]] = {
-        f"{name}-0-no_data": partial(write, data, [], epsilon=100, aggregator="blend", records=1000)
+        f"{name}-0-no_data": partial(write, data, [], epsilon=100, aggregator="blend", **by_hand)
     }
     for epsilon in data.epsilons:
         # At ε = 1 a record takes over three times the teachers, and as much more time.

@@ -10,6 +10,7 @@ The report covers the parts that are there. The scores use real data freely, and
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import warnings
@@ -42,9 +43,9 @@ def write(method: str, data: Any, out: Path, **options: Any) -> None:
     try:
         chosen = VARIANTS.get(method, {"aggregator": method})
         options |= {"method": "teachers", "at_cap": "cut"}
-        hotpate.generate(data, out=out, resume=True, topics="off", **chosen, **options)
+        hotpate.generate(data, out=out, resume=True, unit="row", topics="off", **chosen, **options)
     except ValueError as refusal:
-        if "cannot write one record" not in str(refusal):
+        if "this run's budget" not in str(refusal) and "cannot write" not in str(refusal):
             raise
         out.mkdir(parents=True, exist_ok=True)
         (out / "refused.txt").write_text(str(refusal))
@@ -72,8 +73,13 @@ def parts(data: Dataset, out: Path, prompt: dict[str, Any]) -> dict[str, Callabl
         options |= {"hide_labels": names == "hidden", "epsilon": epsilon}
         for method in METHODS:
             found[f"{method}-{epsilon}-{names}"] = partial(write, method, data.private, **options)
-        if epsilon == 8:  # with no data, the public prompt writes
-            found[f"public-{names}"] = partial(write, "guided", [], **options)
+        if epsilon == 8:  # with no data and no noise, the public prompt writes
+            by_hand: dict[str, Any] = {
+                "epsilon": math.inf,
+                "records": len(data.labels),
+                "teachers": 1,
+            }
+            found[f"public-{names}"] = partial(write, "guided", [], **options | by_hand)
         else:
             found[f"expanded-4-{names}"] = partial(write_expanded, out / f"guided-4-{names}")
     for method in MIXED:

@@ -104,6 +104,7 @@ def rows(data: Path, count: int) -> str:
                 label_column="label",
                 labels=list("abcd"),
                 user_column="user",
+                no_ledger=True,
                 topics="off",
                 aggregator=stopper.aggregator(),
                 out=path.with_suffix(""),

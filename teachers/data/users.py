@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..errors import InputError
 from .values import Numeral, as_text, one_spelling
 
-_WHOLE = re.compile(r"(-?\d+)(?:\.0+|,00?)", re.ASCII)  # 1,000 is not 1
+_WHOLE = re.compile(r"(-?\d+)[.,]00?", re.ASCII)  # 1,000 and 1.000 may be a thousand
 _ADDRESS = re.compile(r"[^@\s<>]+@[^@\s<>.]+\.[^@\s<>]+")
 _WRAPPED_ADDRESS = re.compile(rf"(?:[^<]*<|mailto:)({_ADDRESS.pattern})>?")
 # Member 10 of household 3 is 3.10, and 1e3 is a hexadecimal code. Their digits are not a number's.

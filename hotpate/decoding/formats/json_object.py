@@ -3,14 +3,15 @@
 import copy
 import json
 import re
-from collections import Counter
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 
+from hotpate.config.schema_limits import least_characters
 from hotpate.config.schemas import Demands, Schema, grammar_of, properties_of, validator_of
 from hotpate.config.shape import as_json
+from hotpate.decoding.formats.json_skeleton import skeleton_of
 from hotpate.decoding.formats.protocol import PUSH, Format
 from hotpate.decoding.formats.sentences import is_stop
 from hotpate.errors import SettingsError
@@ -19,8 +20,6 @@ from hotpate.teachers.prompts.template import Template
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
 _KEPT_STATES = 1024  # several for each record under way
-_CLOSERS = b'}]",'
-_MOST_CHOICES = 20_000  # in the search for a short record
 _CHARACTERS_A_TOKEN = 8  # in a text that must have some length; few tokens hold more
 
 
@@ -102,32 +101,8 @@ class JsonObject(Format):
 
     @cached_property
     def fewest_tokens(self) -> int:
-        """It writes a record a character at a time, and closes whatever it can at once."""
-        characters = {
-            token: piece
-            for token in range(self.vocabulary.size)
-            if len(piece := self._tokenizer.decode_bytes([token])) == 1
-        }
-        state, skeleton, filling, tried = self._start.deep_copy(), b"", 0, Counter[bytes]()
-        for _ in range(_MOST_CHOICES):
-            if state.is_stopped():
-                break
-            allowed = state.compute_logit_bias()
-            options = {piece: token for token, piece in characters.items() if allowed[token]}
-            if not options:
-                break
-            closers = [bytes([byte]) for byte in _CLOSERS if bytes([byte]) in options]
-            # Taking the characters in turn gets past a pattern such as an e-mail address's.
-            piece = (
-                closers[0] if closers else min(options, key=lambda p: (tried[p], not p.isdigit()))
-            )
-            if closers or len(options) == 1 or not tried:
-                skeleton += piece
-            else:
-                filling += 1
-            tried = Counter() if closers else tried + Counter([piece] * (len(options) > 1))
-            state.consume_token(options[piece])
-        return len(self._tokenizer.tokenize_bytes(skeleton)) + filling // _CHARACTERS_A_TOKEN
+        skeleton = self._tokenizer.tokenize_bytes(skeleton_of(grammar_of(self._schema)))
+        return max(len(skeleton), least_characters(self._schema) // _CHARACTERS_A_TOKEN)
 
     def leaves_a_choice(self) -> bool:
         state = self._start.deep_copy()

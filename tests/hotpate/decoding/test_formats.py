@@ -152,3 +152,30 @@ def test_another_language_is_told_from_the_description(vocabulary):
     assert language_warning("Indonesian product reviews", "m", vocabulary) is None
     for describe in ("Ulasan produk dari pelanggan", "银行客户的咨询消息"):
         assert "Qwen" in language_warning(describe, "m", vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("part", "shortest"),
+    [
+        ({"type": "string"}, ""),
+        ({}, 0),
+        ({"type": "boolean"}, True),
+        ({"type": "number", "minimum": 1000.5}, 1000.5),
+        ({"enum": ["a long value " * 20, "b"]}, "b"),
+        ({"type": "array", "minItems": 150, "items": {"type": "integer"}}, [0] * 150),
+        ({"type": "array", "minItems": 150, "items": {"type": "string"}}, [""] * 150),
+        ({"type": "string", "minLength": 800}, " message" * 100),
+        ({"type": "string", "format": "date-time"}, "2000-01-01T00:00:00Z"),
+        ({"type": "string", "format": "email"}, "a@b.c"),
+        ({"type": "string", "pattern": r"^[0-9]{16}$"}, "0" * 16),
+        ({"type": "string", "pattern": "^[ab]*c$"}, "c"),
+        ({"type": "string", "pattern": "cba"}, "cba"),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_the_fewest_tokens_are_about_those_of_the_shortest_record(vocabulary, part, shortest):
+    schema = {"type": "object", "properties": {"a": part}, "required": ["a"]}
+    validate(record := {"a": shortest}, schema)
+    true = len(vocabulary.tokenizer.encode(json.dumps(record)))
+    found = format_of(ShapeOptions(schema=schema), vocabulary, 64).fewest_tokens
+    assert true - 6 <= found <= true + 2

@@ -29,9 +29,9 @@ def test_a_named_aggregator_is_left_alone():
 
 @pytest.mark.parametrize(
     ("sizes", "name"),
-    [([180, 180, 180], "blend"), ([250, 250, 180, 180], "blend"), ([250, 250, 180], "guided")],
+    [([180, 180, 180], "blend"), ([250, 250, 180], "blend"), ([250, 250, 250], "guided")],
 )
-def test_texts_that_are_alike_get_votes_unless_that_would_lose_half_the_labels(sizes, name):
+def test_texts_that_are_alike_get_votes_unless_that_would_lose_a_label(sizes, name):
     def plan(aggregator):
         labels = {"label_column": "label", "labels": list("abcd"[: len(sizes)])}
         sizing = {"epsilon": 1, "max_tokens": 32, "num_records": 12}

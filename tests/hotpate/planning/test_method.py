@@ -75,3 +75,24 @@ def test_lengths_are_drawn_from_the_bins_that_stand_out_from_the_noise():
     assert set(drawn) == {*range(5, 9), *range(49, 61)}
     assert np.mean(np.array(drawn) <= 8) == pytest.approx(0.75, abs=0.03)
     assert not lengths({8: 5}).are_known
+
+
+def labelled_plan(units, lengths=None, may_train=False, **options):
+    settings = Settings.of(labels=[*"abc"], label_column="label", aggregator="blend", **options)
+    budget = settings.budget()
+    sizes = Sizes(budget, Counter.within(budget), units, lengths, 1000, may_train=may_train)
+    return sizes.plan(settings)
+
+
+def test_a_rare_label_does_not_shorten_the_others_records():
+    long = Lengths(lengths({256: 5000}).counts * 3, 3)
+    plan = labelled_plan([5000, 5000, 50], long, epsilon=4, multiline=True)
+    assert "('c')" in plan.refusal
+    assert "a lower --max-tokens" in plan.refusal
+
+
+def test_auto_trains_where_only_teachers_would_lose_a_label():
+    options = {"epsilon": 1, "num_records": 5000}
+    assert labelled_plan([50_000, 50_000, 150], **options).refusal
+    plan = labelled_plan([50_000, 50_000, 150], may_train=True, **options)
+    assert (plan.method, plan.refusal, all(plan.student.records)) == ("finetune", None, True)

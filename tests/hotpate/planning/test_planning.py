@@ -103,10 +103,10 @@ def test_spare_budget_lowers_the_noise():
     assert roomy.sigma / roomy.teachers < tight.sigma / tight.teachers / 4
 
 
-def test_labels_get_their_shares_and_a_small_one_is_named():
-    plan = planned([3000, 1000, 10], epsilon=8)
-    assert [group.records for group in plan.groups] == [75, 25, 0]
-    assert "label '2'" in plan.warnings[0]
+def test_labels_get_their_shares_and_a_small_one_is_refused_by_name():
+    assert [group.records for group in planned([3000, 1000], epsilon=8).groups] == [75, 25]
+    refusal = planned([3000, 1000, 10], epsilon=8).refusal
+    assert refusal.startswith("1 of the 3 labels would get no records ('2')")
 
 
 @pytest.mark.parametrize(

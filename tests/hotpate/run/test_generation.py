@@ -31,11 +31,11 @@ def run(tiny_folder):
     [{"teachers": 64, "aggregator": "argmax", "retries": 0}, {"teachers": 32, "layout": "pooled"}],
 )
 def test_an_empty_cohort_gives_the_public_prompt_s_text_and_a_warning(run, options):
-    fixed = {"seed": 3, "insecure_noise_seed": 0}
+    fixed = {"seed": 3, "insecure_noise_seed": 0, "records": 256}  # by hand, so nothing is counted
     with pytest.warns(UserWarning, match="no data was heard|never differed") as caught:
         result = run([], **fixed, **options)
     assert ("no data was heard" in str(caught[-1].message)) == (result.receipt["heard"] < 0.15)
-    assert result.texts == run([], **fixed).texts
+    assert result.texts == run([], **fixed, teachers=256, aggregator="argmax", retries=0).texts
 
 
 @pytest.mark.parametrize("layout", ["solo", "pooled"])
@@ -89,14 +89,23 @@ def test_a_gnmax_receipt_with_less_noise_on_its_answers_fails(run, tmp_path):
     assert verify(tmp_path).problems == ["the attempts cost more than was spent"]
 
 
-def test_an_engine_that_is_not_batch_invariant_is_named_wherever_the_promise_is(run, cli, tmp_path):
+def test_an_engine_that_is_not_batch_invariant_is_refused_or_else_unproven(run, cli, tmp_path):
+    hotpate.create_ledger(ledger := tmp_path / "ledger.db", 100)
+    with pytest.raises(ValueError, match=r"not batch-invariant.*allow_batch_effects"):
+        run(dtype="bfloat16", out=tmp_path / "rounded", ledger=ledger)
+    assert (hotpate.open_ledger(ledger)["runs"], (tmp_path / "rounded").exists()) == ([], False)
+
     with pytest.warns(UserWarning, match="not batch-invariant"):
-        receipt = run(dtype="bfloat16", out=tmp_path / "rounded").receipt
-    assert not receipt["batch_invariant"]
+        receipt = run(dtype="bfloat16", allow_batch_effects=True, out=tmp_path / "rounded").receipt
+    assert (receipt["batch_invariant"], receipt["private"]) == (False, False)
     assert "not batch-invariant" in receipt["warnings"][0]
-    words = cli("verify", tmp_path / "rounded")[1]
+    status, words, _ = cli("verify", tmp_path / "rounded")
+    assert (status, words[:15], bool(hotpate.verify(tmp_path / "rounded"))) == (
+        3,
+        "ε is not proven",
+        False,
+    )
     assert "not batch-invariant" in words
-    assert "unproven" in words
     assert not json.loads(cli("verify", tmp_path / "rounded", "--json")[1])["batch_invariant"]
 
     for dtype in (None, "float32"):
@@ -121,12 +130,13 @@ def test_k_anonymity_is_marked_everywhere_and_refused_on_a_ledger(run, cli, tmp_
         run(aggregator="threshold")
 
 
-def test_after_its_retries_a_token_falls_back_or_the_record_is_dropped(run):
+def test_after_its_retries_a_token_falls_back_or_the_record_is_dropped(run, tmp_path):
     nobody = {"records": 500, "teachers": 500, "aggregator": "argmax", "insecure_noise_seed": 0}
     kept = run([], **nobody, retries=2, num_records=1, max_tokens=1)
     assert (len(kept.texts), kept.receipt["groups"][0]["attempts"]) == (1, [3])
-    with pytest.warns(UserWarning, match="wrote 0 of 1"):
-        dropped = run([], **nobody, retries=2, num_records=1, fallback="drop")
+    with pytest.warns(UserWarning, match="wrote 0 of 1"), pytest.raises(ValueError, match="no rec"):
+        run([], **nobody, retries=2, num_records=1, fallback="drop", out=tmp_path)
+    dropped = hotpate.load(tmp_path)
     assert dropped.receipt["groups"][0]["attempts"] == [30]
     assert dropped.receipt["spent"]["rho"] == pytest.approx(10 * kept.receipt["spent"]["rho"])
 
@@ -218,7 +228,7 @@ def test_an_interrupted_run_keeps_its_records_under_a_true_receipt(run, tmp_path
 
 
 def test_a_run_that_its_count_shows_to_be_hopeless_leaves_no_files(run, tmp_path):
-    with pytest.raises(ValueError, match=r"that takes .*counting spent 4%"):
+    with pytest.raises(ValueError, match=r"that takes .*counting spent 2\.0%"):
         run(epsilon=0.01, out=tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
 
@@ -280,7 +290,7 @@ def test_a_leak_fails_that_check(cli, tmp_path, tiny_folder, monkeypatch, leak):
 def test_the_size_in_a_receipt_is_the_noisy_count(run):
     options = {"epsilon": 2, "teachers": 200, "num_records": 1, "max_tokens": 1}
     with pytest.warns(UserWarning, match="fewer than the teachers|was heard"):
-        sizes = {run(**options).receipt["groups"][0]["size"] for _ in range(6)}
+        sizes = {run(3 * TEXTS, **options).receipt["groups"][0]["size"] for _ in range(6)}
     assert len(sizes) > 1
 
 
@@ -306,7 +316,7 @@ def test_a_repeat_is_written_again_but_never_costs_a_record(run):
 @pytest.mark.filterwarnings("ignore:.*fewer than the teachers")
 def test_min_p_of_one_leaves_teachers_and_the_public_prompt_only_their_favourite(run):
     def texts(data, min_p):
-        options = {"epsilon": math.inf, "num_records": 3, "novelty": 0, "teachers": 3}
+        options = {"epsilon": math.inf, "num_records": 3, "novelty": 0, "teachers": 3, "records": 3}
         return set(run(data, min_p=min_p, **options).texts)
 
     for data in (["the same"] * 3, []):

@@ -22,6 +22,7 @@ from hotpate.mechanisms.aggregators.gaussian import Gaussian
 from hotpate.mechanisms.counting import Counter
 from hotpate.mechanisms.dp_sgd import DpSgd
 from hotpate.mechanisms.noise import Noise
+from hotpate.release import folders
 from hotpate.run import generation, reading, sizing, stages, training
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.ensemble import TorchEnsemble
@@ -41,9 +42,15 @@ ROUTES = {
     "blend": {**TEACHERS, "aggregator": "blend"},
     "auto": {"max_tokens": None},
     "topics": {"method": "teachers", "topics": 3, "num_records": 5},
-    "pooled": {**TEACHERS, "aggregator": "guided", "layout": "pooled", "pool_size": 2},
+    "pooled": {
+        **TEACHERS,
+        "aggregator": "guided",
+        "layout": "pooled",
+        "pool_size": 2,
+        "num_records": 6,
+    },
     "student": {"method": "student", "seeds": 2, "num_records": 4, "topics": "off"},
-    "finetune": {**TRAINING, "method": "finetune"},
+    "finetune": {**TRAINING, "method": "finetune", "learning_rate": 1e-5},
     "prompt": {**TRAINING, "method": "prompt"},
 }
 # A replay shows nothing of a stage that the added unit never reached.
@@ -266,7 +273,7 @@ def test_a_count_that_is_released_without_noise(replayed, monkeypatch):
 
 
 def test_files_that_are_dated_by_the_clock(replayed, monkeypatch):
-    monkeypatch.setattr(os, "utime", lambda *_, **__: None)
+    monkeypatch.setattr(folders, "os", SimpleNamespace(**vars(os) | {"utime": lambda *_: None}))
     assert_caught(replayed(VOTES), "the time of out/synthetic.jsonl differs")
 
 

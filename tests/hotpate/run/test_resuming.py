@@ -253,7 +253,7 @@ def test_damaged_or_newer_state_is_refused(run, stopped, damage):
     with closing(sqlite3.connect(path)) as db, db:
         if damage == "key":
             db.execute("UPDATE facts SET value = ? WHERE name = 'key'", (json.dumps("00" * 32),))
-        db.execute(f"PRAGMA user_version = {1 + (damage == 'newer')}")
+        db.execute(f"PRAGMA user_version = {2 + (damage == 'newer')}")
     if damage == "cut":
         path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ValueError, match="newer hotpate" if damage == "newer" else "damaged"):

@@ -38,7 +38,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def run(tiny_folder):
     usual = {"epsilon": 1000, "describe": "Pets", "model": tiny_folder, "out": "out", "quiet": True}
-    return lambda data, **options: hotpate.generate(data, **usual | options)
+    return lambda data, **options: hotpate.generate(
+        data, **usual | {"unit": None if "user_column" in options else "row"} | options
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_a_column_of_categories_keeps_its_values_whoever_writes_it(run):
     assert 280 < hotpate.verify(result)["recomputed_epsilon"] <= 300
     unpaid = [each for each in result.receipt["stages"] if each["name"] != "values"]
     Path("forged.json").write_text(json.dumps(result.receipt | {"stages": unpaid}))
-    assert hotpate.verify("forged.json")["problems"] == ["no stage pays for the categories"]
+    assert hotpate.verify("forged.json")["problems"] == ["no stage pays for the values"]
 
 
 def without(record, field):
@@ -172,7 +174,7 @@ def test_a_cohort_agrees_on_a_category_and_no_unit_is_in_two(run, monkeypatch, n
     )
     monkeypatch.setattr(models.Models, "embedder", embed)
     rows = [{"kind": "ab"[n % 2], "text": f"{texts[n % 3]} {n}"} for n in range(300)]
-    options = {"columns": ["kind", "text"], "max_tokens": 20, "aggregator": "blend"}
+    options = {"columns": ["kind", "text"], "max_tokens": 48, "aggregator": "blend"}
     run(rows, num_records=num_records, **options, **FIXED)
     assert sorted({"".join({row["kind"] for row in own}) for own in cohorts}) == ["a", "b"]
     has_a_topic = any(len({row["text"][0] for row in own}) == 1 for own in cohorts)

@@ -27,7 +27,7 @@ ROWS = [
     for number, text in enumerate(clinic_messages(theme)[:60])
 ]
 JOB = {"text_column": "Comment", "label_column": "Theme", "labels": THEMES, "describe": "Notes"}
-JOB |= {"epsilon": 100, "num_records": 20, "seeds": 4, "out": "out", "quiet": True}
+JOB |= {"epsilon": 100, "num_records": 20, "seeds": 4, "out": "out", "quiet": True, "unit": "row"}
 
 
 @pytest.fixture(autouse=True)
@@ -136,7 +136,7 @@ def test_a_user_votes_once(run, monkeypatch):
 
     voters, honest = [], Selection.release
     monkeypatch.setattr(Selection, "release", noting)
-    run(user_column="who", epsilon=400)
+    run(user_column="who", unit=None, epsilon=400)
     assert voters == [40, 40]
 
 

@@ -55,7 +55,7 @@ def test_auto_goes_by_a_paid_look_and_says_why(run, capsys, tmp_path, texts, nam
 
 def test_auto_keeps_to_votes_where_rounding_is_coarse(run):
     with pytest.warns(UserWarning, match="not batch-invariant"):
-        receipt = run(SLEEP, dtype="bfloat16").receipt
+        receipt = run(SLEEP, dtype="bfloat16", allow_batch_effects=True).receipt
     names = [stage["name"] for stage in receipt["stages"]]
     assert (receipt["aggregator"], names) == ("guided", ["count", "teachers"])
 
@@ -92,11 +92,12 @@ def test_a_resumed_run_keeps_its_aggregator_and_topics(run, cohorts, tmp_path, a
     assert verify(tmp_path / "run").problems == []
 
 
-def test_a_missing_embedder_stops_only_a_run_that_asked_for_topics(run, tmp_path):
+@pytest.mark.parametrize("topics", [2, "auto"])
+def test_a_mistyped_embedder_is_refused_before_any_charge(run, tmp_path, topics):
+    hotpate.create_ledger(ledger := tmp_path / "ledger.db", 10**4)
     with pytest.raises(ValueError, match="`embedder`"):
-        run(MIXED, topics=2, embedder=tmp_path / "none")
-    with pytest.warns(UserWarning, match="not sorted into topics"):
-        assert len(run(MIXED, embedder=tmp_path / "none").records) == 6
+        run(MIXED, topics=topics, embedder=tmp_path / "none", ledger=ledger)
+    assert hotpate.open_ledger(ledger)["runs"] == []
 
 
 def test_blend_follows_its_teachers(tiny_folder, tmp_path):

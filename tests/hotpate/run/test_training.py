@@ -33,7 +33,9 @@ ROWS = [
 ]
 JOB = {"label_column": "theme", "labels": THEMES, "describe": "Notes", "method": "finetune"}
 JOB |= {"epsilon": 20, "num_records": 4, "max_tokens": 6, "out": "out", "quiet": True}
-JOB |= {"epochs": 0.25, "batch_size": 6}
+JOB |= {"epochs": 0.25, "batch_size": 6, "unit": "row"}
+
+UNPROVEN = {"batch_invariant": False, "private": False}
 
 
 @pytest.fixture
@@ -109,12 +111,13 @@ def test_the_receipt_is_never_below_the_pld_accountant_and_cannot_be_forged(run)
     assert "adapter does not hold" in hotpate.verify("out")["problems"][0]
 
 
-def test_a_ledger_is_charged_and_converted_at_its_own_order(run):
+def test_a_ledger_is_charged_at_its_own_order_and_shows_the_run_s_epsilon(run):
     hotpate.create_ledger("book.db", 30, delta_extra=0)
     receipt = run(epsilon=2, records=120, ledger="book.db").receipt
     whole, book = Budget.of(30, 1e-6), hotpate.open_ledger("book.db")
     assert receipt["training"]["schedule"]["orders"] == [whole.order, Budget.of(2, 1e-6).order]
-    assert book["epsilon_spent"] == epsilon_of(book["spent"]["rho"], 1e-6, whole.order) > 2
+    assert epsilon_of(book["spent"]["rho"], 1e-6, whole.order) > 2
+    assert book["epsilon_spent"] == receipt["dataset"]["epsilon"] == 2
 
 
 @pytest.mark.parametrize("epsilon", [0.2, 50])
@@ -165,12 +168,24 @@ def test_a_user_is_one_example(run, monkeypatch):
 
     sizes, honest = [], training.unit_gradients
     monkeypatch.setattr(training, "unit_gradients", noting)
-    run(user_column="who", records=40, batch_size=40, epochs=1)
+    run(user_column="who", unit=None, records=40, batch_size=40, epochs=1)
     assert sizes == [40]
 
 
-def test_an_empty_dataset_runs_like_any_other(run, steps):
-    assert (len(run([], records=120).records), len(steps)) == (4, 5)
+@pytest.mark.parametrize("records", [None, 120])
+def test_an_empty_dataset_is_refused_before_any_step(run, steps, records):
+    with pytest.raises(ValueError, match="seems empty"):
+        run([], records=records, insecure_noise_seed=0)
+    assert (steps, Path("out").exists()) == ([], False)
+
+
+def test_lost_weights_release_no_untrained_adapter(run):
+    stop(run, DpSgd, "release", 4)
+    (weights,) = Path("out.private").glob("*weights.pt")
+    weights.unlink()
+    with pytest.raises(ValueError, match="4 of the 5 steps were paid for and are not in it"):
+        run(resume=True, records=120)
+    assert not Path("out/adapter").exists()
 
 
 def test_two_processes_train_what_one_does(run):
@@ -215,7 +230,16 @@ def test_released_records_can_be_learnt_first(run):
     first = run(out="first").receipt
     receipt = run(start_from="first").receipt
     assert receipt["generation"]["started_from"] == first["synthetic_sha256"]
-    assert any("that run's loss adds" in each for each in receipt["warnings"])
+    (parent,) = receipt["parents"]
+    assert (parent["epsilon"], parent["warnings"]) == (20, first["warnings"])
+    for words in (repr(hotpate.verify("out")), hotpate.report("out").read_text()):
+        assert "they cost at most ε = 40" in words
+    with pytest.raises(ValueError, match="does not protect each user"):
+        run(out="third", start_from="first", user_column="who", unit=None)
+    Path("first/receipt.json").write_text(json.dumps(first | UNPROVEN))
+    with pytest.raises(ValueError, match="is not proven"):
+        run(out="third", start_from="first")
+    assert not run(out="fourth", start_from="first", allow_batch_effects=True).receipt["private"]
     run(out="open", epsilon=float("inf"))
     with pytest.raises(ValueError, match="not private"):
         run(out="third", start_from="open")

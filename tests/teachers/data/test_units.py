@@ -16,6 +16,7 @@ from hotpate.teachers.errors import InputError
 
 TABLE = b"id,text\n1,Thanks\n2,Thanks\n"
 DOUBTFUL = [
+    ("17", "17.000"),
     ("Alice", "alice"),
     ("aB3x", "Ab3X"),
     ("1e3", "1E3"),
@@ -50,7 +51,7 @@ def texts(data, **options):
 @pytest.mark.parametrize(
     "ids",
     [
-        ["7", 7, 7.0, "7.0", "7.00", "7,0", " 7 ", Decimal("7.000")],
+        ["7", 7, 7.0, "7.0", "7.00", "7,0", " 7 ", Decimal("7.00")],
         ["zoë@example.org", " ZOE\u0308@Example.ORG\xa0", "\uff5aoë@example.org"],
         ["Zoë", "Zoe\u0308 "],
     ],

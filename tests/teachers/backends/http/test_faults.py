@@ -200,6 +200,7 @@ def test_a_run_ends_alike_with_and_without_a_record_that_the_host_errs_on(
                 *("--label-column=label", "--text-column=text", "--num-records=2"),
                 *("--template", tmp_path / "prompt.txt", "--max-tokens=2"),
                 *("--url", front.url, "--access", access, "--out", tmp_path / name),
+                *("--allow-batch-effects", "--no-ledger"),
             )
         assert status == 0, err
         assert json.loads((tmp_path / name / "receipt.json").read_text())["complete"]
