@@ -5,6 +5,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+export XDG_STATE_HOME="$work/state"
 
 "$checkout/.venv/bin/python" -m build --quiet --outdir dist "$checkout"
 "${PYTHON:-python3}" -m venv env

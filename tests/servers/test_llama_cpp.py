@@ -37,7 +37,7 @@ def generate(cli, tmp_path):
         *("generate", tmp_path / "data.txt", "--template", tmp_path / "prompt.txt"),
         *("--epsilon=500", "--num-records=1", "--max-tokens=6", "--records=8", "--seed=1"),
         *("--temperature=0.3", "--out", tmp_path / "out", "--ledger", tmp_path / "ledger.db"),
-        *flags,
+        *("--allow-batch-effects", *flags),
     )
 
 
@@ -63,7 +63,7 @@ def test_generate_writes_what_only_the_teachers_know(
     receipt = json.loads((tmp_path / "out/receipt.json").read_text())
     assert (receipt["complete"], receipt["generation"]["access"]) == (True, access)
     assert "parrot" in json.loads((tmp_path / "out/synthetic.jsonl").read_text())["text"]
-    assert cli("verify", tmp_path / "out")[0] == 0
+    assert cli("verify", tmp_path / "out")[0] == 3
     assert front.paths[-1] == endpoint
     assert ("logprobs" in front.seen[-1][1]) == (access == "top-k")
 

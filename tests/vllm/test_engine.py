@@ -105,10 +105,11 @@ def test_generate_writes_records_and_a_verified_receipt(cli, tmp_path):
         ),
         *("--backend=vllm", "--model", REAL_MODEL, "--engine-args", json.dumps(CPU_ENGINE)),
         *("--aggregator=guided", "--num-records=2", "--max-tokens=4", "--out", tmp_path / "out"),
+        "--allow-batch-effects",
     )
     assert status == 0, err
     receipt = json.loads((tmp_path / "out/receipt.json").read_text())
     assert (receipt["records"], receipt["generation"]["backend"]) == (2, "vllm")
     assert any("not batch-invariant" in each for each in receipt["warnings"])
     assert receipt["heard"] > 0.5
-    assert cli("verify", tmp_path / "out")[0] == 0
+    assert cli("verify", tmp_path / "out")[0] == 3

@@ -93,7 +93,7 @@ def generate(cli, tmp_path):
         return cli(
             *("generate", tmp_path / "data.txt", "--template", tmp_path / "prompt.txt"),
             *("--epsilon=200", "--num-records=2", "--max-tokens=3", "--backend=server"),
-            "--aggregator=guided",
+            *("--aggregator=guided", "--allow-batch-effects"),
             *("--out", tmp_path / "out", "--ledger", tmp_path / "ledger.db", *flags),
         )
 
@@ -110,7 +110,7 @@ def test_generate_writes_records_and_a_verified_receipt(
     assert (receipt["records"], receipt["generation"]["backend"]) == (2, "server")
     assert any("not batch-invariant" in each for each in receipt["warnings"])
     assert receipt["heard"] > 0.5
-    assert cli("verify", tmp_path / "out")[0] == 0
+    assert cli("verify", tmp_path / "out")[0] == 3
     assert not any(text in servers[server].log.read_text() for text in clinic_messages("sleep"))
 
     student = ("--url", servers[server].url, "--access", access, "--num-records=1")
@@ -201,7 +201,7 @@ def test_when_the_last_replica_fails_nothing_is_charged_for_that_step(
     assert (receipt["complete"], group["attempts"]) == (False, [2])
     spent = receipt["count"]["rho"] + 2 / (2 * group["mechanism"]["sigma"] ** 2)
     assert Ledger.open(tmp_path / "ledger.db").spent().rho == pytest.approx(spent)
-    assert cli("verify", tmp_path / "out")[0] == 0
+    assert cli("verify", tmp_path / "out")[0] == 3
 
 
 def test_a_killed_replica_s_teachers_move_and_no_vote_or_sum_changes(servers):
