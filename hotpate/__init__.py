@@ -8,6 +8,7 @@ from importlib.metadata import version
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.api.functions import (
     create_ledger,
+    curves,
     distil,
     evaluate,
     expand,
@@ -25,7 +26,7 @@ from hotpate.dropin.arrays import count_votes
 from hotpate.dropin.classic import noisy_max
 from hotpate.dropin.samplers import CoordinatedSampler, IndependentSampler
 from hotpate.run.result import Result
-from hotpate.tools.curves.api import Curves, curves
+from hotpate.tools.curves.api import Curves
 
 __version__ = version("hotpate")
 __all__ = [

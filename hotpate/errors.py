@@ -8,12 +8,12 @@ from hotpate.teachers.errors import BackendError, InputError
 
 
 class SettingsError(ValueError):
-    """The settings are invalid or hopeless. The message names the cause and the remedy."""
+    """The settings are invalid or cannot work. The message names the cause and the remedy."""
 
 
 USER_ERRORS = (SettingsError, InputError, LedgerError, BudgetExhausted, BackendError)
 
-# On all that shows private data, or figures computed from it without noise.
+# The warning on any output that shows private data, or figures computed from it without noise.
 PRIVATE_DATA = "PRIVATE DATA, for its owner's eyes only. No budget was spent."
 
 _CHOICES = "inf|solo|pooled|argmax|guided|blend|plain|float32|top-k|samples"
@@ -28,7 +28,7 @@ def unknown_option(owner: str, name: str, known: Iterable[str]) -> TypeError:
 
 
 def as_arguments(message: str, **renamed: str) -> str:
-    """For Python callers, `--layout solo` becomes `layout="solo"`."""
+    """Rewrites flags as Python keywords: `--layout solo` becomes `layout="solo"`."""
 
     def argument(found: re.Match[str]) -> str:
         name, value = found[1].replace("-", "_"), found[2]
@@ -40,6 +40,7 @@ def as_arguments(message: str, **renamed: str) -> str:
 
 @contextmanager
 def naming_arguments(**renamed: str) -> Iterator[None]:
+    """Makes errors name Python keywords instead of flags. `renamed` maps options to keywords."""
     try:
         yield
     except USER_ERRORS as error:

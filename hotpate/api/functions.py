@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Unpack
+from typing import Any
 
 from hotpate.accounting.ledger_file import PathLike
-from hotpate.api.options import Evaluating, Expanding, Generating, Inspecting, Planning
 from hotpate.api.signatures import public
+from hotpate.config.base import CURVES, DISTIL, EVALUATE, EXPAND, GENERATE, INSPECT, PLAN
 from hotpate.config.groups import DEFAULT_DELTA
 from hotpate.release import export as exporting
 from hotpate.release import verification
@@ -23,27 +23,29 @@ from hotpate.student import expansion
 from hotpate.teachers.data.records import Data
 from hotpate.terminal import printable
 from hotpate.tools import distilling, inspection, ledgers, sign_off
+from hotpate.tools.curves import api as curves_api
 from hotpate.tools.evaluation import files as evaluation
 from hotpate.tools.inspection_words import describe_inspection
 
 
 class Summary(dict[str, Any]):
-    """What a command's --json prints. It shows itself in the command's words."""
+    """A dict of what a command prints with --json. Its repr is the command's plain output."""
 
-    def __init__(self, facts: dict[str, Any], words: str) -> None:
-        super().__init__(facts)
-        self._words = words
+    def __init__(self, values: dict[str, Any], text: str) -> None:
+        super().__init__(values)
+        self._text = text
 
     def __repr__(self) -> str:
-        return printable(self._words)
+        return printable(self._text)
 
     def __bool__(self) -> bool:
-        """So that `assert verify(run)` means what it says."""
+        """False for a failed or unproven verification, so that `assert verify(run)` works."""
         return bool(self.get("valid", True)) and not self.get("unproven")
 
 
 @contextmanager
 def _folder(run: Result | PathLike) -> Iterator[PathLike]:
+    """Yields the run's folder. A result that has none is written to a temporary one."""
     if not isinstance(run, Result):
         yield run
     elif run.directory is not None:
@@ -56,38 +58,27 @@ def _folder(run: Result | PathLike) -> Iterator[PathLike]:
             yield folder
 
 
-@public
+@public(GENERATE)
 def generate(
     data: Data,
     *,
     epsilon: float,
     describe: str | None = None,
     out: PathLike | None = None,
-    ledger: PathLike | None = None,
-    no_ledger: bool = False,
-    format: str = "jsonl",
-    resume: bool = False,
-    state: PathLike | None = None,
-    quiet: bool = False,
     progress: Callable[[str, float], object] | None = None,
-    **options: Unpack[Generating],
+    **options: Any,
 ) -> Result:
     """Write synthetic texts that resemble `data` and are (ε, δ)-differentially private.
 
     Args:
         data: a file or a folder; a table from pandas, polars, Arrow or datasets; a dict of lists;
-            or a list of texts, dicts, dataclasses or named tuples.
-        epsilon: the budget of this run.
-        describe: what the texts are, in a few public words, such as "Support messages".
+            or a list of texts, dicts, dataclasses or named tuples. Only data that is read from a
+            path has a default ledger.
+        epsilon: the privacy budget of this run. Smaller is more private.
+        describe: what the texts are, in a few words that are not private, such as "Support
+            messages".
         out: a new or empty folder for synthetic.jsonl and receipt.json.
-        ledger: a file made by `create_ledger`, which adds up a dataset's runs. Data that is read
-            from a path has one by default, with a total of ε = 10.
-        no_ledger: leave this run out of that default ledger.
-        format: "csv" also writes synthetic.csv, for spreadsheets.
-        resume: go on with the run in `out`, if one has begun. Data and settings must be the same.
-        state: a private folder for what `resume` needs. The default is `out` with ".private" added.
-        quiet: do not print the plan and the progress to standard error.
-        progress: is called with a stage's name and the share of it that is done.
+        progress: a function to call with a stage's name and the share of it that is done.
 
     Returns:
         The records and the receipt, which are both safe to publish.
@@ -100,57 +91,87 @@ def generate(
             attribute `result`, and names a temporary folder that holds them too.
     """
     return generation.generate(
-        data,
-        epsilon=epsilon,
-        describe=describe,
-        out=out,
-        ledger=ledger,
-        no_ledger=no_ledger,
-        format=format,
-        resume=resume,
-        state=state,
-        quiet=quiet,
-        listener=progress,
-        **options,
+        data, epsilon=epsilon, describe=describe, out=out, listener=progress, **options
     )
 
 
-@public
+@public(PLAN)
 def plan(
-    *, records: int, epsilon: float, ledger: PathLike | None = None, **options: Unpack[Planning]
+    *, records: int, epsilon: float, ledger: PathLike | None = None, **options: Any
 ) -> Summary:
-    """What `epsilon` buys from about so many private `records`. It reads no data.
+    """Estimate how much text a budget buys. It reads no data, loads no model and spends nothing.
 
-    With a `ledger`, it also checks that the run fits.
+    Args:
+        records: roughly how many private records (or users) there are.
+        epsilon: the privacy budget of the run.
+        ledger: a ledger in which the run must fit.
+
+    Returns:
+        A dict that prints as a readable plan. Its keys include `feasible`, `teachers`, `tokens`
+        and `records_planned`.
+
+    Raises:
+        ValueError: for bad settings, a budget too small to write a record, or a full ledger.
+        TypeError: for an unknown option.
     """
     return Summary(*forecast({"records": records, "epsilon": epsilon, **options}, ledger))
 
 
-@public
-def inspect(data: Data, **options: Unpack[Inspecting]) -> Summary:
-    """How `data` is read, and what teachers would see. It holds private data."""
-    facts = inspection.inspect(data, dict(options))
-    return Summary(facts, describe_inspection(facts))
+@public(INSPECT)
+def inspect(data: Data, **options: Any) -> Summary:
+    """Show how `data` is read, and the prompts that teachers would get. It spends nothing.
+
+    Args:
+        data: the private records, in any form that `generate` takes.
+
+    Returns:
+        A dict that prints as a readable summary. Its keys include `columns`, `counts`, `labels`,
+        `prompts` and `records`. It holds PRIVATE DATA, so do not share it.
+
+    Raises:
+        ValueError: for data that cannot be read, or bad settings.
+        TypeError: for an unknown option.
+    """
+    found = inspection.inspect(data, options)
+    return Summary(found, describe_inspection(found))
 
 
-@public
+@public()
 def load(directory: PathLike) -> Result:
-    """The run that is in `directory`. It is refused unless it verifies."""
+    """Read the records and the receipt that a run wrote.
+
+    Args:
+        directory: the run's `out`.
+
+    Returns:
+        The result, as `generate` returned it.
+
+    Raises:
+        ValueError: if the folder holds no run, or its records or receipt do not verify.
+    """
     read_released(directory)
     return Result._in(Path(directory))
 
 
-@public
+@public()
 def verify(run: Result | PathLike) -> Summary:
-    """Recompute the (ε, δ) of a result, a run's folder or a receipt's file.
+    """Recompute a run's (ε, δ) from its receipt, and check the records against their hash.
 
-    The answer is false if the check fails, or if the run's engine leaves ε unproven.
+    Args:
+        run: a result, a run's folder, or a receipt's file. With a file, no records are checked.
+
+    Returns:
+        A dict that prints as a readable verdict. It is false if a check fails, or if the run's
+        engine leaves ε unproven, so `assert verify(run)` works.
+
+    Raises:
+        ValueError: if there is no receipt to read.
     """
     with _folder(run) as folder:
         return Summary(*describe_verdict(verification.verify(folder)))
 
 
-@public
+@public(EVALUATE)
 def evaluate(
     run: Result | PathLike,
     real: Data,
@@ -159,17 +180,28 @@ def evaluate(
     real_is_public: bool = False,
     out: PathLike | None = None,
     quiet: bool = False,
-    **options: Unpack[Evaluating],
+    **options: Any,
 ) -> Summary:
-    """Score a run beside real text and beside no data. The figures are private data.
+    """Score a run's records against real text, and against what the model writes with no data.
+
+    The columns and the model default to those of the run.
 
     Args:
         run: a result, or a run's folder.
         real: real records that the run did not read.
-        private: the run's own data, to look for copies of it.
-        real_is_public: do not mark the figures as private.
+        private: the data that the run read, to search the output for copies of it.
+        real_is_public: `real` is public, so do not mark the scores as private.
         out: a folder for a page with plots and samples.
-        quiet: show no progress.
+        quiet: do not print progress messages.
+
+    Returns:
+        A dict of scores that prints as a table. The scores have no noise, so they are PRIVATE DATA
+        unless `real` is public and `private` is left out.
+
+    Raises:
+        ValueError: for bad data or settings, or a run that does not verify.
+        TypeError: for an unknown option.
+        RuntimeError: if an engine or a server fails.
     """
     with _folder(run) as folder:
         found = evaluation.evaluate(
@@ -180,41 +212,78 @@ def evaluate(
             may_replace=False,
             real_is_public=real_is_public,
             quiet=quiet,
-            given=dict(options),
+            given=options,
         )
     return Summary(*found)
 
 
-@public
-def expand(
-    run: Result | PathLike, num_records: int, *, quiet: bool = False, **options: Unpack[Expanding]
-) -> list[dict[str, Any]]:
-    """More records from a run's own, at no cost. A run's folder keeps them in expanded.jsonl."""
+@public(EXPAND)
+def expand(run: Result | PathLike, num_records: int, **options: Any) -> list[dict[str, Any]]:
+    """Write more records like those that a run released. It costs no privacy.
+
+    The model is shown only synthetic records. The model, the description and the length default
+    to those of the run, `temperature` to 0.9, `min_p` to 0.02, and `guidance` to 1.5, or to 1 on a
+    server.
+
+    Args:
+        run: a result, or a run's folder.
+        num_records: how many records to add.
+
+    Returns:
+        The new records. If the run has a folder, they are also added to its expanded.jsonl.
+
+    Raises:
+        ValueError: for bad settings, or a run that does not verify or has no records.
+        TypeError: for an unknown option.
+        RuntimeError: if an engine or a server fails.
+    """
     with _folder(run) as folder:
-        return expansion.expand(folder, num_records, quiet, **options)
+        return expansion.expand(folder, num_records, **options)
 
 
-@public
+@public()
 def export(run: Result | PathLike, to: PathLike, *, with_source: bool = False) -> int:
-    """Write a run's records, and any expanded ones, to a new .csv, .parquet or .jsonl file.
+    """Save a run's records, and any that `expand` added, as a table with your column names.
 
-    The columns have your own names, and `with_source` adds who wrote each record. It returns the
-    number of records.
+    Args:
+        run: a result, or a run's folder.
+        to: a new file whose name ends in .csv, .parquet or .jsonl.
+        with_source: add a column that says whether the teachers or the student wrote each record.
+
+    Returns:
+        The number of records in the file.
+
+    Raises:
+        ValueError: if `to` exists or has another ending, or the run does not verify.
     """
     with _folder(run) as folder:
         return exporting.export(read_released(folder), to, with_source)
 
 
-@public
+@public()
 def report(run: Result | PathLike, out: PathLike | None = None) -> Path:
-    """Write a page that is safe to share, to `out` or into the run's folder. Returns its path."""
+    """Write an HTML page that explains a run's guarantee to whoever must approve sharing it.
+
+    The page shows only what the run released, so it is safe to share too.
+
+    Args:
+        run: a result, or a run's folder.
+        out: a file for the page. The default is report.html in the run's folder.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        ValueError: if the run is not private or does not verify, or if it has no folder and `out`
+            is left out.
+    """
     if isinstance(run, Result) and run.directory is None and out is None:
         raise ValueError("this run has no folder; give `out`, a file for the page")
     with _folder(run) as folder:
         return sign_off.write_report(folder, out)
 
 
-@public
+@public(DISTIL)
 def distil(
     model: PathLike,
     *,
@@ -222,28 +291,61 @@ def distil(
     out: PathLike,
     layers: int | None = None,
     steps: int = distilling.STEPS,
-    device: str = "auto",
-    trust_remote_code: bool = False,
-    quiet: bool = False,
+    **options: Any,
 ) -> None:
-    """Save to `out` a model with fewer `layers`, taught to follow `model` on a public text file."""
-    engine = {"model": model, "device": device, "trust_remote_code": trust_remote_code}
-    distilling.distil(out, layers, steps, quiet, public_text, **engine)
+    """Train a smaller model to imitate `model`, for `method="prompt"`. It reads no private data.
+
+    Args:
+        model: the large model, as a Hugging Face name or a folder.
+        public_text: a file of public text to train on.
+        out: a new folder, to which the small model is saved.
+        layers: how many layers the small model keeps. The default is half of them.
+        steps: how many training steps to take, each on 512 tokens.
+
+    Raises:
+        ValueError: for a bad model, file or setting, or if `hotpate[train]` is not installed.
+        TypeError: for an unknown option.
+    """
+    distilling.distil(model, public_text, out, layers, steps, **options)
 
 
-@public
+curves = public(CURVES)(curves_api.curves)
+
+
+@public()
 def create_ledger(
     file: PathLike, epsilon: float, delta: float = DEFAULT_DELTA, delta_extra: float | None = None
 ) -> Summary:
-    """A new ledger, whose `epsilon` and `delta` cover all the runs on one dataset.
+    """Create a ledger: a file that adds up the runs on one dataset, and refuses any past its total.
 
-    `delta_extra` is the part of δ that is kept for `between` and `sparse`; by default a tenth.
+    Args:
+        file: the path of the new ledger.
+        epsilon, delta: the total budget for all runs together.
+        delta_extra: the part of δ that is set aside for the aggregators `between` and `sparse`.
+            The default is a tenth.
+
+    Returns:
+        The ledger's status, as from `open_ledger`.
+
+    Raises:
+        ValueError: for a bad budget, or if `file` exists.
     """
     ledgers.create_ledger(file, epsilon, delta, delta_extra)
     return open_ledger(file)
 
 
-@public
+@public()
 def open_ledger(file: PathLike) -> Summary:
-    """What a ledger has spent, reserved and left, as of now. `file` may be the data's own path."""
+    """Read how much of a ledger's budget is spent, reserved and left.
+
+    Args:
+        file: a ledger, or the path of a dataset that has a default ledger.
+
+    Returns:
+        A dict that prints as a readable summary, and is not updated by later runs. Its keys
+        include `epsilon`, `epsilon_spent`, `epsilon_available` and `runs`.
+
+    Raises:
+        ValueError: if there is no such ledger, or it is damaged.
+    """
     return Summary(*ledgers.describe_ledger(file))

@@ -1,11 +1,13 @@
-"""Makes a function's options show in its signature and in help(), and checks their names."""
+"""Turns the options that hotpate/config declares into a function's keywords."""
 
 import inspect
+import textwrap
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
+from typing import Any, ParamSpec, TypeVar
 
-from hotpate.config.settings import OPTIONS
+from hotpate.config.base import Command, Option
+from hotpate.config.commands import options_of
 from hotpate.cores import sharing_cores
 from hotpate.errors import as_arguments, naming_arguments, unknown_option
 from hotpate.planning.choice import AUTO
@@ -17,15 +19,22 @@ T = TypeVar("T")
 _MAY_BE_LOADED = ("model", "tokenizer", "student_model", "student_tokenizer")
 
 
-def public(function: Callable[P, T]) -> Callable[P, T]:
-    """For one whose `**options`, if it has them, are typed with Unpack."""
+def public(command: Command | None = None) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Marks a function of the public interface. Its errors then name keywords instead of flags.
+
+    The options of `command` replace `**options` in the function's signature, and are listed in its
+    docstring. Any other keyword raises TypeError.
+    """
+    return lambda function: _with_options(function, options_of(command) if command else {})
+
+
+def _with_options(function: Callable[P, T], options: dict[str, Option]) -> Callable[P, T]:
     signature = inspect.signature(function)
-    parameters = dict(signature.parameters)
-    rest = parameters.pop("options", None)
-    kinds = get_type_hints(get_args(rest.annotation)[0]) if rest else {}
-    names = [name for name in OPTIONS if name in kinds]
-    for name in names:
-        default = AUTO if name == "aggregator" else OPTIONS[name].default
+    parameters = {name: value for name, value in signature.parameters.items() if name != "options"}
+    added = {name: option for name, option in options.items() if name not in parameters}
+    for name, option in added.items():
+        # "auto" is resolved before `Settings` is built, so the declared default is not the user's.
+        default = AUTO if name == "aggregator" else option.default
         parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
 
     @wraps(function)
@@ -40,17 +49,12 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
 
     shown: Any = checked
     shown.__signature__ = signature.replace(parameters=list(parameters.values()))
-    if names:
-        lines = (f"    {name}: {_help(name)}" for name in names)
-        shown.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
+    if added:
+        entries = (_docstring_entry(name, option) for name, option in added.items())
+        shown.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *entries])
     return checked
 
 
-def _help(name: str) -> str:
-    own = {
-        "labels": "the public labels, as a list",
-        "model": "a hub name, a folder, or a loaded transformers model, which is copied",
-        "schema": "a JSON Schema, as a file, a dict or a Pydantic model",
-        "template": "your own prompt, as a file or as a text that holds {record}",
-    }
-    return own.get(name) or as_arguments(OPTIONS[name].metadata["help"])
+def _docstring_entry(name: str, option: Option) -> str:
+    entry = f"{name}: {option.python_help or as_arguments(option.help)}"
+    return textwrap.fill(entry, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)

@@ -45,9 +45,9 @@ _SPELLINGS = {
 
 
 def _spell(error: Any) -> tuple[str, int]:
-    """For a terminal that is not UTF-8."""
+    """Spells out the symbols that a terminal's encoding cannot show."""
     letters = error.object[error.start : error.end]
-    return "".join(_SPELLINGS.get(each, ascii(each)[1:-1]) for each in letters), error.end
+    return "".join(_SPELLINGS.get(char, ascii(char)[1:-1]) for char in letters), error.end
 
 
 codecs.register_error(_SPELLED, _spell)
@@ -101,13 +101,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(arguments.run(arguments))
     except USER_ERRORS as error:
         _tell(f"error: {error}")
-    except BrokenPipeError:  # the reader of standard output has seen enough
+    except BrokenPipeError:  # the reader, such as `head`, has closed standard output
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
         _tell(f"error: {error.filename or 'cannot go on'}: {error.strerror}")
     except KeyboardInterrupt:
-        _tell("interrupted; a run keeps its finished records, and --resume goes on with it")
+        _tell("interrupted; a run keeps its finished records, and --resume continues it")
         return 130
     return 2
 

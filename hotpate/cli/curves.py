@@ -1,76 +1,117 @@
 import argparse
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hotpate.cli.options import Commands, add_command, add_options, given_settings
-from hotpate.tools.curves.api import CURVE_OPTIONS, EPSILONS, TASKS, curves
+from hotpate.cli.options import Commands, add_command, add_options, given_options
+from hotpate.config.base import CURVES
+from hotpate.tools.curves.api import EPSILONS, TASKS, curves
 
-_OWN = (
-    "probs",
-    "task",
-    "save_probs",
-    "draws",
-    "thresholds",
-    "epsilons",
-    "length",
-    "prefixes",
-    "common",
-    "aggregators",
+_ARGUMENTS = (
+    *("data", "probs", "task", "out", "save_probs", "draws", "thresholds", "epsilons", "length"),
+    *("prefixes", "common", "aggregators"),
 )
+_REWORDED = {
+    "teachers": "how many teachers vote (default: up to 256, or 10,000 ideal ones)",
+    "delta": "the δ that goes with every ε (default: 1e-6)",
+    "seed": "the seed for the simulated votes (default: 0)",
+    "layout": "one more person adds a teacher if solo, and changes one if pooled "
+    "(default: solo, or pooled with --probs)",
+}
 
 
 def _list_of(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def comma_separated(text: str) -> list[Any]:
-        return [kind(each) for each in text.split(",")]
+        return [kind(item) for item in text.split(",")]
 
     return comma_separated
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "curves", "diversity against privacy, hot against cold", run)
+    summary = "plot how much diversity survives privacy, with Hot PATE and with classic PATE"
+    parser = add_command(commands, "curves", summary, run)
     parser.usage = "hotpate curves (DATA --describe TEXT | --probs FILE | --task NAME) --out DIR"
     add = parser.add_argument
     add(
         "data",
         metavar="DATA",
         nargs="?",
-        help="records, as for generate; the result is not private",
+        help="records to prompt the model with; the plots are not differentially private",
     )
-    add("--probs", metavar="FILE.npy", help="[teachers, classes] or [teachers, queries, classes]")
-    add("--task", choices=TASKS, help="a built-in task, on --model or else on ideal teachers")
-    add("--out", metavar="DIR", required=True, help="for the tables, the plots and the page")
-    add("--save-probs", metavar="FILE.npy", help="keep the teachers' distributions, for --probs")
-    add("--draws", type=int, help="at each prefix (default: 1,000 in all, and 200 or more each)")
-    add("--thresholds", type=_list_of(int), metavar="T,T", help="(default: 1 to all teachers)")
+    add(
+        "--probs",
+        metavar="FILE.npy",
+        help="the teachers' probabilities, as [teachers, classes] or [teachers, queries, classes]",
+    )
+    add(
+        "--task",
+        choices=TASKS,
+        help="a built-in task, run on --model if that is given and otherwise on ideal teachers",
+    )
+    add("--out", metavar="DIR", required=True, help="a folder for the tables, plots and page")
+    add(
+        "--save-probs",
+        metavar="FILE.npy",
+        help="save the teachers' probabilities, to reuse them with --probs",
+    )
+    add(
+        "--draws",
+        type=int,
+        metavar="N",
+        help="how many votes to simulate at each prefix "
+        "(default: 1,000 in all, and at least 200 at each)",
+    )
+    add(
+        "--thresholds",
+        type=_list_of(int),
+        metavar="T,T",
+        help="the vote counts at which to measure (default: a range from 1 to all teachers)",
+    )
     defaults = ",".join(map(str, EPSILONS))
-    add("--epsilons", type=_list_of(float), metavar="E,E", help=f"(default: {defaults})")
-    add("--length", type=int, help="tokens in the text whose fidelity is shown (default: 1,000)")
+    add(
+        "--epsilons",
+        type=_list_of(float),
+        metavar="E,E",
+        help=f"the privacy budgets at which to measure (default: {defaults})",
+    )
+    add(
+        "--length",
+        type=int,
+        metavar="N",
+        help="the length, in tokens, of the text whose fidelity is measured (default: 1,000)",
+    )
     add(
         "--prefix",
         dest="prefixes",
         action="append",
         metavar="TEXT",
-        help="a record's opening; may be repeated (default: those of one drawn record)",
+        help="the beginning of a record, after which the teachers vote; may be repeated "
+        "(default: the beginnings of one sampled record)",
     )
-    add("--common", type=int, help="planet-z: the numbers that all teachers know (default: 20)")
+    add(
+        "--common",
+        type=int,
+        metavar="N",
+        help="with planet-z, how many numbers all teachers know (default: 20)",
+    )
     add(
         "--aggregator",
         action="append",
         metavar="NAME",
-        help="blend, or your own as module:Class, to draw beside the others; may be repeated",
+        help="also plot this aggregator: blend, or your own as module:Class; may be repeated",
     )
-    add("--aggregators", type=_list_of(str), metavar="A,B", help="only these, each hot and cold")
-    add("--quiet", action="store_true", help="show no progress")
-    add_options(parser, (*CURVE_OPTIONS, "novelty", "embedder"))
+    add(
+        "--aggregators",
+        type=_list_of(str),
+        metavar="A,B",
+        help="plot only these aggregators, each with coordinated and with independent votes",
+    )
+    add_options(parser, CURVES, reworded=_REWORDED)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    own = {name: value for name in _OWN if (value := getattr(arguments, name)) is not None}
-    result = inspect.unwrap(curves)(  # so that errors keep their flags
-        arguments.data, out=arguments.out, quiet=arguments.quiet, **own, **given_settings(arguments)
-    )
+    given = {name: value for name in _ARGUMENTS if (value := getattr(arguments, name)) is not None}
+    result = curves(**given, **given_options(arguments))
     print(f"Open {Path(arguments.out) / 'curves.html'}")
     if result.is_from_private_data:
         print("These files are PRIVATE DATA: they come from exact votes. Do not share them.")

@@ -11,12 +11,13 @@ _THEMES = ("refill", "appointment", "results", "sleep")
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "demo", "the whole job on bundled fictional data", run)
-    parser.add_argument("--out", metavar="DIR", help="keep the records and the receipt here")
+    parser = add_command(commands, "demo", "try hotpate on bundled fictional data", run)
+    parser.add_argument("--out", metavar="DIR", help="a new folder for the records and the receipt")
     parser.add_argument(
         "--model",
         default="HuggingFaceTB/SmolLM2-135M",
-        help="a hub name or a folder (default: %(default)s, which is quick on a laptop)",
+        help="the language model, as a Hugging Face name or a folder "
+        "(default: %(default)s, which is quick on a laptop)",
     )
 
 

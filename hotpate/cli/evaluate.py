@@ -2,44 +2,54 @@ import argparse
 from pathlib import Path
 
 from hotpate.cli.options import (
-    FILE,
-    MODEL,
+    RUN_FOLDER,
     Commands,
     add_command,
     add_json_flag,
     add_options,
-    given_settings,
+    given_options,
     show,
 )
+from hotpate.config.base import EVALUATE
 from hotpate.tools.evaluation.files import PAGE, evaluate
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "evaluate", "is the output any good?", run)
+    summary = "score a run's records against real text, and against text written with no data"
+    parser = add_command(commands, "evaluate", summary, run)
     parser.usage = "hotpate evaluate DIR --real FILE [options]"
-    parser.epilog = "The columns and the model default to the run's."
+    parser.epilog = "The columns and the model default to those of the run."
     add = parser.add_argument
-    add("directory", metavar="DIR", help="the --out of a run")
+    add("directory", metavar="DIR", help=RUN_FOLDER)
     add("--real", metavar="FILE", required=True, help="real records that the run did not read")
-    add("--private", metavar="FILE", help="the run's own data, to look for copies of it")
-    add("--real-is-public", action="store_true", help="do not mark the report as private")
-    add("--out", metavar="DIR", help="for the report (default: DIR.evaluation, written anew)")
-    add("--quiet", action="store_true", help="show no progress")
+    add("--private", metavar="FILE", help="the data that the run read, to search for copies of it")
+    add(
+        "--real-is-public",
+        action="store_true",
+        help="--real is public, so do not mark the report as private",
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        help="a folder for the report (default: DIR.evaluation, which is overwritten)",
+    )
     add_json_flag(parser)
-    add_options(parser, (*FILE, *MODEL, "template", "prompt_format", "seed"))
+    add_options(parser, EVALUATE)
 
 
 def run(arguments: argparse.Namespace) -> int:
     out = Path(arguments.out or f"{Path(arguments.directory).resolve()}.evaluation")
-    facts, words = evaluate(
+    options = given_options(arguments)
+    quiet = options.pop("quiet", False)
+    scores, text = evaluate(
         arguments.directory,
         arguments.real,
         arguments.private,
         out=out,
         may_replace=not arguments.out,
         real_is_public=arguments.real_is_public,
-        quiet=arguments.quiet,
-        given=given_settings(arguments),
+        quiet=quiet,
+        given=options,
     )
-    show(arguments, facts, f"{words}\nOpen {out / PAGE}")
+    show(arguments, scores, f"{text}\nOpen {out / PAGE}")
     return 0

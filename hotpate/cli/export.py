@@ -1,20 +1,25 @@
 import argparse
 
-from hotpate.cli.options import Commands, add_command
+from hotpate.cli.options import RUN_FOLDER, Commands, add_command
 from hotpate.planning.summary import counted
 from hotpate.release.export import export
 from hotpate.release.released import read_released
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "export", "the records under your own column names", run)
+    summary = "save a run's records as a table, with your own column names"
+    parser = add_command(commands, "export", summary, run)
     parser.epilog = (
-        "It includes the records that expand has added. It exits 3 for an unfinished run."
+        "Records that expand added are included. The exit status is 3 for an unfinished run."
     )
     add = parser.add_argument
-    add("directory", metavar="DIR", help="the --out of a run")
-    add("--to", metavar="FILE", required=True, help="a new .csv, .parquet or .jsonl")
-    add("--with-source", action="store_true", help="add a column that says who wrote each record")
+    add("directory", metavar="DIR", help=RUN_FOLDER)
+    add("--to", metavar="FILE", required=True, help="a new .csv, .parquet or .jsonl file")
+    add(
+        "--with-source",
+        action="store_true",
+        help="add a column that says whether the teachers or the student wrote each record",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

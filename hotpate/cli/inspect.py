@@ -1,33 +1,29 @@
 import argparse
 
 from hotpate.cli.options import (
-    FILE,
+    DATA,
     Commands,
     add_command,
     add_json_flag,
     add_options,
-    given_settings,
+    given_options,
     show,
 )
-from hotpate.config.groups import PromptOptions, SamplingOptions
-from hotpate.config.shape import SHAPES
+from hotpate.config.base import INSPECT
 from hotpate.tools.inspection import inspect
 from hotpate.tools.inspection_words import describe_inspection
 
-_ALSO = (
-    *("user_column", "unit", "labels", "layout", "pool_size", "max_tokens", "aggregator"),
-    *("model", "tokenizer", "trust_remote_code"),
-)
-
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "inspect", "how a file is read; for the owner's eyes", run)
-    parser.add_argument("data", metavar="DATA")
+    summary = "show how a data file is read and what the prompts hold; the output is private"
+    parser = add_command(commands, "inspect", summary, run)
+    parser.usage = "hotpate inspect DATA [options]"
+    parser.add_argument("data", metavar="DATA", help=DATA)
     add_json_flag(parser)
-    add_options(parser, (*FILE, *PromptOptions.names(), *SamplingOptions.names(), *SHAPES, *_ALSO))
+    add_options(parser, INSPECT)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    facts = inspect(arguments.data, given_settings(arguments))
-    show(arguments, facts, describe_inspection(facts))
+    found = inspect(arguments.data, given_options(arguments))
+    show(arguments, found, describe_inspection(found))
     return 0

@@ -1,17 +1,14 @@
-"""What the commands share: flags made from the settings, and JSON output."""
+"""What the commands share: flags made from the declarations in hotpate/config, and JSON output."""
 
 import argparse
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hotpate.config.engine import EngineOptions
+from hotpate.config.base import GENERATE, Command
+from hotpate.config.commands import SECTIONS, options_of
 from hotpate.config.kinds import FLAG, URLS, flag
-from hotpate.config.settings import GROUPS, OPTIONS
-from hotpate.planning.choice import AUTO
-from hotpate.teachers.data.tables import read_text
 from hotpate.terminal import printable
 
 if TYPE_CHECKING:
@@ -19,9 +16,11 @@ if TYPE_CHECKING:
 else:
     Commands = Any
 
-# For the commands that load a model and read a file as `generate` does.
-MODEL = (*EngineOptions.names(), "insecure_noise_seed")
-FILE = ("text_column", "label_column", "encoding", "sheet", "no_header", "skip_rows", "no_quotes")
+DATA = "the private records: a .csv .tsv .xlsx .json .jsonl .parquet or .txt file, or a folder"
+RUN_FOLDER = "the folder that a run wrote (its --out)"
+_ALL_OPTIONS = options_of(GENERATE)
+_DEFAULT = " (default: "
+_PARSERS: dict[Any, Callable[[str], Any]] = {int: int, float: float, dict: json.loads}
 
 
 def add_command(
@@ -40,29 +39,40 @@ def add_command(
 
 
 def add_options(
-    parser: argparse.ArgumentParser, names: Collection[str], show_defaults: bool = True
+    parser: argparse.ArgumentParser,
+    command: Command,
+    *,
+    skip: Collection[str] = (),
+    reworded: Mapping[str, str] | None = None,
+    show_defaults: bool = True,
 ) -> None:
-    """Flags for the options in `names`, each under its group's heading."""
-    for group in GROUPS:
-        if own := [name for name in group.names() if name in names]:
-            section = parser.add_argument_group(group.title)
-            for name in own:
-                add_option(section, name, show_defaults)
+    """Adds a flag for each option of `command`, under the heading of its group.
+
+    `reworded` replaces the help of options whose meaning or default differs in this command.
+    """
+    wanted = options_of(command).keys() - set(skip)
+    for title, options in SECTIONS.items():
+        if names := [name for name in options if name in wanted]:
+            section = parser.add_argument_group(title)
+            for name in names:
+                add_option(section, name, (reworded or {}).get(name), show_defaults)
 
 
-def add_option(section: Any, name: str, show_default: bool = True) -> None:
-    option = OPTIONS[name]
-    kind, help = option.metadata["kind"], option.metadata["help"]
+def add_option(section: Any, name: str, help: str | None = None, show_default: bool = True) -> None:
+    option = _ALL_OPTIONS[name]
+    kind, help = option.kind, (help or option.help).replace("%", "%%")
+    # Every flag defaults to None, so that `given_options` can tell which ones the user typed.
     if kind is FLAG:
         section.add_argument(flag(name), action="store_true", default=None, help=help)
         return
-    if show_default and name != "access" and option.default not in (None, MISSING):
-        help += f" (default: {AUTO if name == 'aggregator' else option.default})"
-    parsers: dict[Any, Callable[[str], Any]] = {int: int, float: float, dict: json.loads}
+    if not show_default:
+        help = help.partition(_DEFAULT)[0]
+    elif _DEFAULT not in help and option.default not in (None, MISSING):
+        help += f"{_DEFAULT}{option.default})"
     section.add_argument(
         flag(name),
         action="append" if kind is URLS else "store",
-        type=parsers.get(kind.type, str),
+        type=_PARSERS.get(kind.type, str),
         choices=kind.choices,
         metavar=None if kind.choices else kind.metavar,
         required=option.default is MISSING,
@@ -70,22 +80,18 @@ def add_option(section: Any, name: str, show_default: bool = True) -> None:
     )
 
 
-def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    values = {name: getattr(arguments, name, None) for name in OPTIONS}
-    if (labels := values["labels"]) is not None:
-        values["labels"] = (
-            [line for line in read_text(Path(labels[1:])).splitlines() if line.strip()]
-            if labels.startswith("@")
-            else labels.split(",")
-        )
-    if values["columns"] is not None:
-        values["columns"] = values["columns"].split(",")
-    return {name: value for name, value in values.items() if value is not None}
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The declared options that the user typed, as Python keywords."""
+    return {
+        name: option.kind.split(value) if option.kind.split else value
+        for name, option in _ALL_OPTIONS.items()
+        if (value := getattr(arguments, name, None)) is not None
+    }
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def show(arguments: argparse.Namespace, facts: dict[str, Any], words: str) -> None:
-    print(json.dumps(facts, indent=2, allow_nan=False) if arguments.json else printable(words))
+def show(arguments: argparse.Namespace, values: dict[str, Any], text: str) -> None:
+    print(json.dumps(values, indent=2, allow_nan=False) if arguments.json else printable(text))

@@ -5,36 +5,28 @@ from hotpate.cli.options import (
     add_command,
     add_json_flag,
     add_options,
-    given_settings,
+    given_options,
     show,
 )
-from hotpate.config.groups import AggregationOptions, SizeOptions
-from hotpate.config.shape import SHAPES
+from hotpate.config.base import PLAN
 from hotpate.run.forecast import forecast
 
-_PRIVACY = ("epsilon", "delta", "user_column", "labels", "clusters")
-_STUDENT = ("method", "seeds", "rounds", "adapter", "epochs", "batch_size")
-_ENGINE = ("device", "backend", "url", "access", "width")
+_REWORDED = {
+    "records": "roughly how many private records (or users) there are",
+    "ledger": "check that the run fits in this ledger",
+}
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "plan", "what a budget buys; reads no data, loads no model", run)
+    summary = "estimate how much text a budget buys, without reading data or loading a model"
+    parser = add_command(commands, "plan", summary, run)
     parser.usage = "hotpate plan --records N --epsilon E [options]"
-    parser.add_argument("--ledger", metavar="FILE", help="check that the run fits this ledger")
     add_json_flag(parser)
-    add_options(
-        parser,
-        (
-            *_PRIVACY,
-            *SizeOptions.names(),
-            *AggregationOptions.names(),
-            *_STUDENT,
-            *SHAPES,
-            *_ENGINE,
-        ),
-    )
+    add_options(parser, PLAN, reworded=_REWORDED)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    show(arguments, *forecast(given_settings(arguments), arguments.ledger))
+    options = given_options(arguments)
+    ledger = options.pop("ledger", None)
+    show(arguments, *forecast(options, ledger))
     return 0

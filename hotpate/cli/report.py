@@ -1,13 +1,18 @@
 import argparse
 
-from hotpate.cli.options import Commands, add_command
+from hotpate.cli.options import RUN_FOLDER, Commands, add_command
 from hotpate.tools.sign_off import REPORT, write_report
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "report", "a page for whoever approves sharing", run)
-    parser.add_argument("directory", metavar="DIR", help="the --out of a run")
-    parser.add_argument("--out", metavar="FILE", help=f"(default: DIR/{REPORT}, written anew)")
+    summary = "write a page that explains a run's guarantee to whoever must approve sharing it"
+    parser = add_command(commands, "report", summary, run)
+    parser.add_argument("directory", metavar="DIR", help=RUN_FOLDER)
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help=f"the HTML file to write (default: DIR/{REPORT}, which is overwritten)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import shlex
 import sys
 from typing import Any
 
-from hotpate.cli.options import Commands, add_command
+from hotpate.cli.options import Commands, add_command, add_option
 from hotpate.config.kinds import JSON_OBJECT, checked, flag
 from hotpate.decoding.backend_choice import DEFAULT_MODELS
 from hotpate.teachers.backends.vllm import setup as vllm_setup
@@ -13,20 +13,29 @@ from hotpate.teachers.backends.vllm.wire import MIDDLEWARE
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "serve", "start `vllm serve` as --backend server needs it", run)
-    parser.add_argument("--model", default=DEFAULT_MODELS["cuda"], help="(default: %(default)s)")
-    parser.add_argument("--host", default="127.0.0.1", help="(default: this machine only)")
-    parser.add_argument("--port", type=int, default=8000, help="(default: 8000)")
-    parser.add_argument(
-        "--dtype", choices=("float32", "bfloat16"), help="(default: bfloat16 if batch-invariant)"
+    summary = "start a vLLM server that other commands can use with --url"
+    parser = add_command(commands, "serve", summary, run)
+    add = parser.add_argument
+    add(
+        "--model",
+        default=DEFAULT_MODELS["cuda"],
+        help="the language model, as a Hugging Face name or a folder (default: %(default)s)",
     )
-    parser.add_argument(
-        "--trust-remote-code", action="store_true", help="run code that comes with the model"
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on (default: %(default)s, which only this machine can reach)",
     )
-    parser.add_argument(
-        "--engine-args", type=json.loads, default={}, metavar="JSON", help="more of vLLM's options"
+    add("--port", type=int, default=8000, help="the port to listen on (default: %(default)s)")
+    add(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        help="the precision that the model runs in (default: bfloat16 if vLLM is batch-invariant)",
     )
-    parser.add_argument("--dry-run", action="store_true", help="print the command and stop")
+    add_option(parser, "trust_remote_code")
+    add_option(parser, "engine_args")
+    add("--dry-run", action="store_true", help="print the vLLM command instead of running it")
+    parser.set_defaults(trust_remote_code=False, engine_args={})
 
 
 def run(arguments: argparse.Namespace) -> int:

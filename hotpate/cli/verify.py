@@ -6,11 +6,13 @@ from hotpate.release.verification import verify
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(
-        commands, "verify", "recompute a receipt's (ε, δ); exit 1 if wrong, 3 if unproven", run
+    summary = "recompute a run's (ε, δ) from its receipt, and check its records against their hash"
+    parser = add_command(commands, "verify", summary, run)
+    parser.epilog = (
+        "The exit status is 1 if a check fails, and 3 if the run's engine leaves ε unproven."
     )
     parser.add_argument(
-        "directory", metavar="DIR", help="the folder that a run wrote, or its receipt"
+        "directory", metavar="DIR", help="the folder that a run wrote, or its receipt.json"
     )
     add_json_flag(parser)
 

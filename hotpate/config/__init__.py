@@ -1,1 +1,1 @@
-"""A run's options, in small frozen groups. All of them are public."""
+"""Every option, declared once for Python, the command line and the reference. All are public."""

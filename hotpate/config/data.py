@@ -3,15 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hotpate.config.base import Options
-from hotpate.config.kinds import (
-    FLAG,
-    LABELS,
-    TEXT,
-    TOPICS,
-    option,
-    whole,
-)
+from hotpate.config.base import AUDIT_ROUTE, CURVES_DATA, INSPECT, PLAN, READS_DATA, Options, option
+from hotpate.config.kinds import FLAG, LABELS, TEXT, TOPICS, whole
 from hotpate.errors import SettingsError
 from hotpate.teachers.data.tables import fold
 
@@ -21,27 +14,58 @@ class DataOptions(Options):
     title = "data"
 
     text_column: str | None = option(
-        TEXT, None, "a.b for a nested field (default: text, or the only column)"
+        TEXT,
+        None,
+        "the column that holds the text; write a.b for a nested field "
+        "(default: the column named text, or the only one)",
+        READS_DATA | AUDIT_ROUTE,
     )
-    label_column: str | None = option(TEXT, None, "the column that --labels refers to")
+    label_column: str | None = option(
+        TEXT, None, "the column that holds each record's label; see --labels", READS_DATA
+    )
     labels: tuple[str, ...] | None = option(
-        LABELS, None, "the public labels, as A,B or @FILE with one a line"
+        LABELS,
+        None,
+        "the labels to write records for, as A,B or as @FILE with one on each line; "
+        "they are public, and rows with any other label are dropped",
+        PLAN | INSPECT | CURVES_DATA,
+        python_help="a list of the labels to write records for; they are public, "
+        "and rows with any other label are dropped",
     )
     clusters: int | None = option(
         whole(2, 1000),
         None,
-        "in place of topics and labels: the most kinds that private k-means looks for",
+        "sort the records into up to N groups with private k-means, in place of topics and labels",
+        PLAN,
     )
     topics: str | int = option(
-        TOPICS, "auto", "give like texts cohorts of their own: auto, off, or the most for a label"
+        TOPICS,
+        "auto",
+        "sort similar records into topics, so that rare subjects are written about too; "
+        "a number limits the topics under each label",
     )
-    encoding: str = option(TEXT, "utf-8", "of the data file")
-    sheet: str | None = option(TEXT, None, "of a workbook (default: the one with the columns)")
-    no_header: bool = option(FLAG, False, "the first row is a record; columns are called 1, 2, ...")
+    encoding: str = option(TEXT, "utf-8", "the data file's character encoding", READS_DATA)
+    sheet: str | None = option(
+        TEXT,
+        None,
+        "the sheet to read in a workbook (default: the one that has the named columns)",
+        READS_DATA,
+    )
+    no_header: bool = option(
+        FLAG, False, "the file has no header row; its columns are then named 1, 2, ...", READS_DATA
+    )
     skip_rows: int | None = option(
-        whole(0), None, "rows below the header that are not records, as in a survey's export"
+        whole(0),
+        None,
+        "skip this many rows below the header, such as the question row in a survey's export",
+        READS_DATA,
     )
-    no_quotes: bool = option(FLAG, False, "a quote in a .csv or .tsv is an ordinary character")
+    no_quotes: bool = option(
+        FLAG,
+        False,
+        "read quotation marks in a .csv or .tsv file as ordinary characters",
+        READS_DATA,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +81,6 @@ class DataOptions(Options):
 
     @property
     def groups(self) -> Sequence[str | None]:
-        """The parts of the data that have cohorts of their own."""
+        """The labels or clusters, each of which gets separate cohorts. `None` is all the data."""
         clusters = [f"cluster {number + 1}" for number in range(self.clusters or 0)]
         return self.labels or clusters or (None,)

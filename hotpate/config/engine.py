@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hotpate.config.base import Options
+from hotpate.config.base import DISTIL, EVALUATE, INSPECT, PLAN, RUNS_MODEL, Options, option
 from hotpate.config.kinds import (
     DEVICE,
     FLAG,
@@ -14,7 +14,6 @@ from hotpate.config.kinds import (
     URLS,
     flag,
     one_of,
-    option,
     whole,
 )
 from hotpate.errors import SettingsError
@@ -30,44 +29,107 @@ _BACKEND_OPTIONS = {
 class EngineOptions(Options):
     title = "model, and where it runs"
 
-    model: str | None = option(PATH, None, "a hub name or a folder (default: by device)")
-    tokenizer: str | None = option(PATH, None, "a hub name or a folder (default: the model's)")
+    model: str | None = option(
+        PATH,
+        None,
+        "the language model, as a Hugging Face name or a folder "
+        "(default: a small one on a CPU, and a larger one on a GPU)",
+        RUNS_MODEL | INSPECT,
+        python_help="the language model, as a Hugging Face name, a folder, or a loaded "
+        "transformers model, which is copied",
+    )
+    tokenizer: str | None = option(
+        PATH,
+        None,
+        "the tokenizer, as a Hugging Face name or a folder (default: the model's)",
+        RUNS_MODEL | INSPECT,
+    )
     embedder: str = option(
-        PATH, "sentence-transformers/all-MiniLM-L6-v2", "for topics, --clusters and evaluate"
+        PATH,
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "the model that turns texts into vectors, for topics, selection and evaluation",
+        EVALUATE,
     )
     backend: str = option(
         one_of("auto", "transformers", "vllm", "server"),
         "auto",
-        "auto is the server at --url, or vLLM if it is installed and there is a GPU",
+        "what runs the model; auto picks the server at --url, else vLLM if it is installed "
+        "and there is a GPU, else transformers",
+        RUNS_MODEL | PLAN,
     )
     dtype: str | None = option(
         one_of("int8", "float32", "bfloat16"),
         None,
+        "the precision that the model runs in "
         "(default: int8 on an x86 CPU, bfloat16 on a batch-invariant vLLM, or else float32)",
+        RUNS_MODEL,
     )
-    device: str = option(DEVICE, "auto", "transformers: cpu, cuda, cuda:N, or mps (untested)")
+    device: str = option(
+        DEVICE,
+        "auto",
+        "where transformers runs the model: cpu, cuda, cuda:N, or mps (untested)",
+        RUNS_MODEL | PLAN | DISTIL,
+    )
     memory_limit: float | None = option(
-        POSITIVE, None, "transformers: GiB for caches (default: 4 for lines, or most of a free GPU)"
+        POSITIVE,
+        None,
+        "the GiB that transformers may use for attention caches "
+        "(default: 4 for one-line records, or most of a free GPU)",
+        RUNS_MODEL,
     )
     engine_args: dict[str, Any] | None = option(
-        JSON_OBJECT, None, 'vllm: its own options, such as {"tensor_parallel_size": 2}'
+        JSON_OBJECT,
+        None,
+        'options to pass on to vLLM, such as {"tensor_parallel_size": 2}',
+        RUNS_MODEL,
     )
-    url: tuple[str, ...] | None = option(URLS, None, "server: give it once for each replica")
-    ranks: int | None = option(whole(1, 4096), None, "server: its data-parallel size")
+    url: tuple[str, ...] | None = option(
+        URLS,
+        None,
+        "the address of a server that runs the model; repeat the flag for each replica",
+        RUNS_MODEL | PLAN,
+        python_help="the address of a server that runs the model, or a list of its replicas",
+    )
+    ranks: int | None = option(
+        whole(1, 4096),
+        None,
+        "the server's data-parallel size, so that each teacher stays on one rank",
+        RUNS_MODEL,
+    )
     access: str = option(
         one_of("full", "top-k", "samples"),
         "full",
-        "server: what the model gives back; if not given, the best",
+        "what the server returns for a prompt: all that a vote needs, its likeliest tokens, "
+        "or sampled tokens (default: the best that it offers)",
+        RUNS_MODEL | PLAN,
     )
-    width: int = option(whole(1, 10**4), 20, "server: the k of top-k, or how many samples")
+    width: int = option(
+        whole(1, 10**4),
+        20,
+        "how many tokens to ask the server for, with --access top-k or samples",
+        RUNS_MODEL | PLAN,
+    )
     allow_remote_host: bool = option(
-        FLAG, False, "server: let another machine see the private prompts"
+        FLAG,
+        False,
+        "allow a server on another machine, although it will see the records in the prompts",
+        RUNS_MODEL,
     )
     api_key_variable: str = option(
-        TEXT, "HOTPATE_API_KEY", "server: where the environment has its key"
+        TEXT,
+        "HOTPATE_API_KEY",
+        "the environment variable that holds the server's API key",
+        RUNS_MODEL,
     )
-    timeout: float = option(POSITIVE, 600, "vllm, server: seconds to wait for an answer")
-    trust_remote_code: bool = option(FLAG, False, "run code that comes with the model")
+    timeout: float = option(
+        POSITIVE, 600, "how many seconds to wait for an answer from vLLM or a server", RUNS_MODEL
+    )
+    trust_remote_code: bool = option(
+        FLAG,
+        False,
+        "allow Python code that comes with the model to run",
+        RUNS_MODEL | INSPECT | DISTIL,
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.url, str):

@@ -1,10 +1,23 @@
-"""The options of a job itself, each with its default, its check and its help."""
+"""The options for privacy, a run's size, the student, prompts, sampling and aggregation."""
 
 import math
 from dataclasses import MISSING, dataclass
 
 from hotpate.accounting.cost import Cost
-from hotpate.config.base import Options
+from hotpate.config.base import (
+    AUDIT,
+    AUDIT_ROUTE,
+    BUILDS_PROMPTS,
+    CURVES,
+    CURVES_DATA,
+    CURVES_PROBS,
+    CURVES_TASK,
+    EXPAND,
+    INSPECT,
+    PLAN,
+    Options,
+    option,
+)
 from hotpate.config.kinds import (
     AGGREGATOR,
     COUNT,
@@ -20,7 +33,6 @@ from hotpate.config.kinds import (
     URLS,
     flag,
     one_of,
-    option,
     whole,
 )
 from hotpate.errors import SettingsError
@@ -31,7 +43,7 @@ from hotpate.mechanisms.registry import name_of
 from hotpate.teachers.data.tables import fold
 from hotpate.teachers.prompts.partition import Layout
 
-VOTING_AGGREGATOR = "guided"  # where a command needs votes, and none is named
+VOTING_AGGREGATOR = "guided"  # for a command that needs votes, if the user names no aggregator
 DEFAULT_DELTA = 1e-6
 DEFAULT_NUM_RECORDS = 100
 _MECHANISM_OPTIONS = ("sigma", "threshold", "max_attempts", "individual_charging", "clip")
@@ -41,19 +53,43 @@ _MECHANISM_OPTIONS = ("sigma", "threshold", "max_attempts", "individual_charging
 class PrivacyOptions(Options):
     title = "privacy"
 
-    epsilon: float = option(EPSILON, MISSING, "the run's budget; inf is not private")
-    delta: float | None = option(
-        DELTA, None, "(default: the ledger's or 1e-6, and less for over half a million records)"
+    epsilon: float = option(
+        EPSILON,
+        MISSING,
+        "the run's privacy budget ε; smaller is more private, and inf gives no privacy",
+        PLAN,
     )
-    user_column: str | None = option(TEXT, None, "protect each user named here, not each record")
+    delta: float | None = option(
+        DELTA,
+        None,
+        "the δ of the (ε, δ) guarantee; keep it well below 1 / the number of people "
+        "(default: the ledger's or 1e-6, and less for over half a million records)",
+        PLAN | CURVES | AUDIT,
+    )
+    user_column: str | None = option(
+        TEXT,
+        None,
+        "the column that identifies a person; all of one person's rows are protected together",
+        PLAN | INSPECT | CURVES_DATA,
+    )
     unit: str | None = option(
-        one_of("row"), None, "each row is another person; for a table with columns that go unused"
+        one_of("row"),
+        None,
+        "declare that every row is a different person; a table with unused columns "
+        "needs this or --user-column",
+        INSPECT,
     )
     allow_batch_effects: bool = option(
-        FLAG, False, "use an engine that is not batch-invariant; ε is then not proven"
+        FLAG,
+        False,
+        "allow an engine on which one prompt's scores can depend on the others in its batch; "
+        "ε is then not proven",
     )
     insecure_noise_seed: int | None = option(
-        SEED, None, "for tests: fixes the noise and voids all privacy"
+        SEED,
+        None,
+        "for tests only: make the privacy noise repeatable, which removes all privacy",
+        AUDIT,
     )
 
     def __post_init__(self) -> None:
@@ -79,64 +115,131 @@ class SizeOptions(Options):
     title = "size of the run"
 
     records: int | None = option(
-        COUNT, None, "a public figure for the number of records or users, to save the count"
+        COUNT,
+        None,
+        "a public estimate of how many records (or users) the data has; "
+        "a run then spends no budget on counting them",
+        PLAN,
     )
-    teachers: int | None = option(COUNT, None, "teachers in a cohort (default: planned)")
-    pool_size: int = option(COUNT, 4, "units that a pooled teacher holds on average")
+    teachers: int | None = option(
+        COUNT,
+        None,
+        "how many teachers vote on each token; a teacher is the model, prompted with private text "
+        "(default: chosen from the budget)",
+        PLAN | CURVES_DATA | CURVES_TASK,
+    )
+    pool_size: int = option(
+        COUNT,
+        4,
+        "the average number of records (or users) that a teacher reads with --layout pooled",
+        PLAN | INSPECT | CURVES_DATA,
+    )
     num_records: int | None = option(
-        whole(1, 10**7), None, f"records to write (default: up to {DEFAULT_NUM_RECORDS})"
+        whole(1, 10**7),
+        None,
+        f"how many records to write (default: up to {DEFAULT_NUM_RECORDS})",
+        PLAN,
     )
     max_tokens: int = option(
-        whole(1, 10**5), None, "the longest record to write (default: from a noisy measure)"
+        whole(1, 10**5),
+        None,
+        "the most tokens that a written record may have "
+        "(default: from a private estimate of the data's lengths)",
+        PLAN | INSPECT | EXPAND | CURVES_DATA,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudentOptions(Options):
-    title = "student, for many records"
+    title = "method, and the student model that writes large outputs"
 
     method: str = option(
         one_of("auto", "teachers", "student", "finetune", "prompt"),
         "auto",
-        "who writes: teachers alone, a student from their seeds, or a model or a soft prompt "
-        "that is trained with DP-SGD",
+        "how records are written. teachers: by a private vote on every token. student: teachers "
+        "write a few seed records, a second model expands them, and a private vote keeps the "
+        "best. finetune, prompt: by a model or a soft prompt that is trained with DP-SGD",
+        PLAN,
     )
-    seeds: int | None = option(whole(0, 10**5), None, "records from teachers (default: planned)")
-    rounds: int = option(whole(1, 20), 2, "of writing candidates and selecting among them")
-    student_model: str | None = option(PATH, None, "a hub name or a folder (default: --model)")
-    student_url: tuple[str, ...] | None = option(URLS, None, "a server; it sees nothing private")
-    student_tokenizer: str | None = option(PATH, None, "(default: the student's own)")
+    seeds: int | None = option(
+        whole(0, 10**5),
+        None,
+        "how many seed records the teachers write; more give better text and a longer run "
+        "(default: chosen from the budget)",
+        PLAN,
+    )
+    rounds: int = option(
+        whole(1, 20),
+        2,
+        "how many times the student writes candidates and a private vote selects among them",
+        PLAN,
+    )
+    student_model: str | None = option(
+        PATH,
+        None,
+        "the student, as a Hugging Face name or a folder; it never sees private data "
+        "(default: the same as --model)",
+        AUDIT_ROUTE,
+    )
+    student_url: tuple[str, ...] | None = option(
+        URLS, None, "the address of a server that runs the student; it is sent no private data"
+    )
+    student_tokenizer: str | None = option(
+        PATH,
+        None,
+        "the student's tokenizer, as a Hugging Face name or a folder (default: its model's)",
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.student_url, str):
             self._set("student_url", [self.student_url])
         super().__post_init__()
-        if self.method == "teachers" and (own := self.own_options):
-            raise SettingsError(f"{flag(own[0])} needs a student; leave out --method teachers")
+        if self.method == "teachers" and (given := self.given):
+            raise SettingsError(f"{flag(given[0])} needs a student; leave out --method teachers")
 
     @property
-    def own_options(self) -> list[str]:
-        """Those that are given, and mean nothing without a student."""
+    def given(self) -> list[str]:
+        """The names of the options that only a student uses, and that are not at their default."""
         names = ("seeds", "rounds", "student_model", "student_url", "student_tokenizer")
         return [name for name in names if getattr(self, name) != getattr(StudentOptions, name)]
 
     @property
     def is_asked_for(self) -> bool:
-        return self.method == "student" or bool(self.own_options)
+        return self.method == "student" or bool(self.given)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PromptOptions(Options):
     title = "prompt"
 
-    describe: str | None = option(TEXT, None, "what the texts are, in a few public words")
-    template: str | None = option(PATH, None, "a file with your own prompt")
-    hide_labels: bool = option(FLAG, False, "keep the labels' names out of the prompts")
+    describe: str | None = option(
+        TEXT,
+        None,
+        'what the texts are, in a few words that are not private, such as "Support messages"',
+        INSPECT | EXPAND | CURVES_DATA | AUDIT_ROUTE,
+    )
+    template: str | None = option(
+        PATH,
+        None,
+        "a file with your own prompt, in which {record} stands for the private text",
+        BUILDS_PROMPTS,
+        python_help="your own prompt, as a file or a text; {record} stands for the private text",
+    )
+    hide_labels: bool = option(
+        FLAG, False, "do not tell the model the labels' names", INSPECT | CURVES_DATA
+    )
     max_record_tokens: int = option(
-        COUNT, None, "how much private text one teacher reads (default: 256; other shapes: 512)"
+        COUNT,
+        None,
+        "the most tokens of private text that one teacher reads "
+        "(default: 256 for one-line records, or else 512)",
+        INSPECT | CURVES_DATA,
     )
     prompt_format: str = option(
-        one_of("auto", "plain", "chat"), "auto", "whether to use the model's chat template"
+        one_of("auto", "plain", "chat"),
+        "auto",
+        "give the model its prompt as plain text, or through its chat template",
+        BUILDS_PROMPTS,
     )
 
 
@@ -145,64 +248,113 @@ class SamplingOptions(Options):
     title = "sampling"
 
     temperature: float = option(
-        POSITIVE, None, "higher is more varied, less faithful (default: 1; blend: 0.8)"
+        POSITIVE,
+        None,
+        "higher gives more varied text that is less like the data (default: 1, or 0.8 with blend)",
+        EXPAND | CURVES_DATA | CURVES_TASK,
     )
     guidance: float = option(
-        POSITIVE, None, "above 1, teachers lean away from the public prompt (default: 2.5)"
+        POSITIVE,
+        None,
+        "how much to amplify the effect of the records in a prompt on the next token; "
+        "1 is off (default: 2.5)",
+        EXPAND | CURVES_DATA,
     )
     min_p: float = option(
-        SHARE, None, "bars a token under this share of the likeliest (default: 0.05; blend: 0)"
+        SHARE,
+        None,
+        "skip tokens that are less than this times as likely as the likeliest one "
+        "(default: 0.05, or 0 with blend)",
+        EXPAND | CURVES_DATA,
     )
     novelty: float = option(
-        PENALTY, 2.0, "how hard a record is steered away from earlier ones; 0 is off"
+        PENALTY, 2.0, "the penalty on repeating records that were already written; 0 is off"
     )
-    seed: int | None = option(SEED, None, "for the shared randomness, which is public")
+    seed: int | None = option(
+        SEED,
+        None,
+        "the seed for sampling; it does not fix the privacy noise, and may be public",
+        BUILDS_PROMPTS | CURVES,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class AggregationOptions(Options):
-    title = "aggregation"
+    title = "aggregation: how the teachers' votes become a token"
 
     aggregator: type[Mechanism] = option(
         AGGREGATOR,
         VOTING_AGGREGATOR,
-        f"how teachers choose a token: auto, {', '.join(AGGREGATORS)}, or your own as module:Class",
+        f"the private mechanism that picks each token: auto, {', '.join(AGGREGATORS)}, "
+        "or your own as module:Class (default: auto)",
+        PLAN | INSPECT | AUDIT,
     )
     sampler: str = option(
         one_of("coordinated", "independent"),
         None,
-        "(default: coordinated, but for gnmax)",
+        "teachers draw their votes with shared randomness, so that they agree more often, "
+        "or independently as in classic PATE (default: coordinated, or independent with gnmax)",
+        PLAN,
     )
-    layout: Layout = option(one_of("solo", "pooled"), "solo", "one unit to a teacher, or several")
+    layout: Layout = option(
+        one_of("solo", "pooled"),
+        "solo",
+        "each teacher reads one record (or user) if solo, and several if pooled",
+        PLAN | INSPECT | CURVES_DATA | CURVES_PROBS | AUDIT,
+    )
     sigma: float | None = option(
-        POSITIVE, None, "the noise on each count of votes (default: from the teachers)"
+        POSITIVE,
+        None,
+        "the standard deviation of the noise on each vote count; needs --teachers "
+        "(default: in proportion to the number of teachers)",
+        PLAN,
     )
     clip: float | None = option(
-        POSITIVE, None, "blend: the most that a teacher's score differs from the public one"
+        POSITIVE,
+        None,
+        "with blend, the most that one teacher can raise or lower a token's score",
+        PLAN,
     )
     threshold: float | None = option(
-        POSITIVE, None, "the votes that a yield needs; for between, its margin in votes"
+        POSITIVE,
+        None,
+        "the minimum noisy vote count for a token to be released; "
+        "with between, its minimum lead over the next token",
+        PLAN,
     )
     max_attempts: int | None = option(
         whole(1, 10**10),
         None,
-        "for each cohort; the noise or the clip is set so that they all fit",
+        "how many noisy votes each group of teachers may hold; "
+        "the noise or the clip is set so that the budget covers them all",
+        PLAN,
     )
     individual_charging: bool = option(
-        FLAG, False, "for sparse on solo teachers: charge only those whose vote passed"
+        FLAG,
+        False,
+        "with sparse and --layout solo, charge only teachers whose token passed the threshold",
+        PLAN | AUDIT,
     )
     retries: int = option(
-        whole(0), None, "further attempts at a token (default: 3, or 50 if they are free)"
+        whole(0),
+        None,
+        "how many times to vote again when a vote releases no token "
+        "(default: 3, or 50 if failed votes cost no budget)",
+        PLAN,
     )
     looks: int = option(
         whole(1, MOST_LOOKS),
         MOST_LOOKS,
-        "guided, blend: the most steps that one token takes, if budget is spare",
+        "when budget is left over, spend up to N times as much on one token: "
+        "guided repeats its noisy vote and averages, and blend widens its clip",
+        PLAN,
     )
     fallback: str = option(
         one_of("public", "drop"),
         "public",
-        "after the last retry: take the public vote, or drop the record",
+        "if every retry fails, take the token that the model picks without private data, "
+        "or drop the record",
+        PLAN,
     )
 
     def __post_init__(self) -> None:
@@ -227,7 +379,7 @@ class AggregationOptions(Options):
         classes: int = LARGE_VOCABULARY,
         tokens_needed: int | None = None,
     ) -> Mechanism:
-        """One cohort's mechanism, which costs `cap` at most."""
+        """Returns the mechanism for one cohort of `teachers`, set to cost at most `cap`."""
         chosen = {name: getattr(self, name) for name in _MECHANISM_OPTIONS}
         sizing = Sizing(self.layout, max(1, teachers), cap, classes, tokens_needed, **chosen)
         return self.aggregator.calibrate(sizing)

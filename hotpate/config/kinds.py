@@ -1,27 +1,30 @@
-"""The kinds of value that an option accepts, and how an option is declared."""
+"""The kinds of value that an option accepts."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.registry import find_aggregator
 from hotpate.teachers.backends.loaded import Loaded
+from hotpate.teachers.data.tables import read_text
 
 
 @dataclass(frozen=True)
 class Kind:
     """What an option accepts."""
 
-    wanted: str
-    type: Callable[[Any], Any]  # makes a plain Python value of an accepted one
+    wanted: str  # completes the error message "--name must be ..."
+    type: Callable[[Any], Any]  # converts an accepted value to a plain Python value
     accepts: Callable[[Any], bool]
-    metavar: str  # stands for a value in --help
+    metavar: str  # stands for the value in --help
     choices: Sequence[str] | None = None
+    split: Callable[[str], list[str]] | None = None  # reads a list from the text of a flag
 
 
 def _number(wanted: str, accepts: Callable[[Any], bool]) -> Kind:
@@ -41,6 +44,16 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
+def _split_at_commas(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _split_labels(text: str) -> list[str]:
+    if not text.startswith("@"):
+        return _split_at_commas(text)
+    return [line for line in read_text(Path(text[1:])).splitlines() if line.strip()]
+
+
 EPSILON = _number("a number from 1e-6 to 1e9, or inf", lambda x: 1e-6 <= x <= 1e9 or x == math.inf)
 DELTA = _number("a number from 1e-12 to 0.5", lambda x: 1e-12 <= x <= 0.5)
 POSITIVE = _number("a number from 0.001 to 1e9", lambda x: 1e-3 <= x <= 1e9)
@@ -58,11 +71,12 @@ PATH = Kind(
     lambda x: isinstance(x, str | os.PathLike) and x != "",
     "PATH",
 )
+FILE, FOLDER = replace(PATH, metavar="FILE"), replace(PATH, metavar="DIR")
 FLAG = Kind("True or False", bool, lambda x: isinstance(x, bool), "")
 URLS = Kind("a list of URLs", tuple, _is_list, "URL")
 JSON_OBJECT = Kind("a JSON object", dict, lambda x: isinstance(x, dict), "JSON")
-LABELS = Kind("a list of labels", tuple, _is_list, "A,B")
-COLUMNS = Kind("a list of column names", tuple, _is_list, "A,B")
+LABELS = Kind("a list of labels", tuple, _is_list, "A,B", split=_split_labels)
+COLUMNS = Kind("a list of column names", tuple, _is_list, "A,B", split=_split_at_commas)
 DEVICE = Kind(
     "auto, cpu, cuda, cuda:N or mps", str, lambda x: bool(re.fullmatch(_DEVICES, str(x))), "DEVICE"
 )
@@ -77,16 +91,12 @@ TOPICS = Kind(
 AGGREGATOR = Kind("an aggregator", find_aggregator, lambda x: True, "NAME")
 
 
-def option(kind: Kind, default: Any, help: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
-
-
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def checked(name: str, kind: Kind, value: Any) -> Any:
-    """`value` as a plain Python value of its kind."""
+    """Returns `value` as a plain Python value, or raises SettingsError if `kind` refuses it."""
     if not kind.accepts(value):
         raise SettingsError(f"{flag(name)} must be {kind.wanted}")
     return kind.type(value)

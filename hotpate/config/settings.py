@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from hotpate.accounting.budget import Budget
+from hotpate.config.base import Option
 from hotpate.config.data import DataOptions
 from hotpate.config.engine import EngineOptions
 from hotpate.config.groups import (
@@ -31,7 +32,7 @@ STUDENT_SAMPLING = {"temperature": 0.9, "guidance": 1.0, "min_p": 0.02}
 
 @dataclass(frozen=True)
 class Settings:
-    """Users give options as one flat list. Code takes the groups that it needs."""
+    """A run's checked options, by group. `Settings.of` builds it from flat keywords."""
 
     privacy: PrivacyOptions
     size: SizeOptions
@@ -46,18 +47,19 @@ class Settings:
 
     @classmethod
     def of(cls, **options: Any) -> Self:
+        """Checks the options, and fills in the defaults that depend on other options."""
         if unknown := sorted(options.keys() - OPTIONS.keys()):
             raise unknown_option("hotpate", unknown[0], OPTIONS)
-        usual = dict(find_aggregator(options.get("aggregator", VOTING_AGGREGATOR)).usual_options)
+        defaults = dict(find_aggregator(options.get("aggregator", VOTING_AGGREGATOR)).usual_options)
         is_line = all(options.get(name) in (None, False) for name in SHAPES)
-        usual |= _LINE_LENGTHS if is_line else _OTHER_LENGTHS
+        defaults |= _LINE_LENGTHS if is_line else _OTHER_LENGTHS
         options["method"] = method_of(options)
-        usual |= STUDENT_SAMPLING if options["method"] in TRAINED else {}
+        defaults |= STUDENT_SAMPLING if options["method"] in TRAINED else {}
         if options.get("access", "full") != "full":
-            usual["guidance"] = 1  # it needs the public prompt's whole distribution
-        options |= {name: value for name, value in usual.items() if options.get(name) is None}
+            defaults["guidance"] = 1  # guidance needs the public prompt's whole distribution
+        options |= {name: value for name, value in defaults.items() if options.get(name) is None}
         given = ({name: options[name] for name in g.names() if name in options} for g in GROUPS)
-        return cls(*(group(**own) for group, own in zip(GROUPS, given, strict=True)))
+        return cls(*(group(**values) for group, values in zip(GROUPS, given, strict=True)))
 
     def __post_init__(self) -> None:
         name, kind, epsilon = (
@@ -111,19 +113,19 @@ class Settings:
         return replace(self, size=replace(self.size, max_tokens=max_tokens))
 
     def with_aggregator(self, name: str, given: dict[str, Any]) -> Self:
-        """With its own defaults for what was not `given`."""
-        own = {option: given.get(option) for option in find_aggregator(name).usual_options}
-        return self.but(aggregator=name, **own)
+        """Switches the aggregator, and takes its defaults for options that were not `given`."""
+        reset = {option: given.get(option) for option in find_aggregator(name).usual_options}
+        return self.but(aggregator=name, **reset)
 
     @property
     def looks_again(self) -> bool:
-        """Whether spare attempts go to votes that are unclear."""
+        """Whether leftover budget is spent on repeating noisy votes that have no clear winner."""
         is_able = self.aggregation.aggregator.uses_spare_attempts
         return is_able and self.aggregation.looks > 1 and math.isfinite(self.privacy.epsilon)
 
     @property
     def may_have_topics(self) -> bool:
-        """Sizes that the user declares, and clusters, take the place of automatic ones."""
+        """Whether the run may use topics. Declared sizes and clusters turn automatic ones off."""
         if self.trains:
             return False
         if self.data.topics == "auto":
@@ -135,7 +137,7 @@ class Settings:
         return self.size.num_records or max(DEFAULT_NUM_RECORDS, len(self.data.labels or ()))
 
     def budget(self, whole: Budget | None = None) -> Budget:
-        """The run's budget, alone or as a portion of a ledger's."""
+        """Returns the run's budget. With `whole`, a ledger's budget, it is a portion of that."""
         epsilon, delta = self.privacy.epsilon, self.privacy.delta
         if whole is not None and whole.is_finite:
             return whole.portion(epsilon, delta or whole.delta)
@@ -145,7 +147,7 @@ class Settings:
         )
 
     def check_for_generation(self) -> None:
-        """What `generate` needs beyond what `plan` does."""
+        """Raises SettingsError for settings that are enough for `plan` but not for `generate`."""
         data = self.data
         if data.label_column and not data.labels:
             raise SettingsError(
@@ -172,5 +174,7 @@ class Settings:
             )
 
 
-GROUPS: list[Any] = [each.type for each in fields(Settings)]
-OPTIONS = {option.name: option for group in GROUPS for option in fields(group)}
+GROUPS: list[Any] = [member.type for member in fields(Settings)]
+OPTIONS: dict[str, Option] = {
+    name: option for group in GROUPS for name, option in group.declared().items()
+}

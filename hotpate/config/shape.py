@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hotpate.config.base import Options
-from hotpate.config.kinds import COLUMNS, FLAG, Kind, flag, one_of, option
+from hotpate.config.base import INSPECT, PLAN, Options, option
+from hotpate.config.kinds import COLUMNS, FLAG, Kind, flag, one_of
 from hotpate.config.schemas import Schema, is_schema, load_schema, properties_of, schema_of_columns
 from hotpate.errors import SettingsError
 from hotpate.teachers.data.tables import fold
@@ -22,14 +22,33 @@ _SCHEMA = Kind("a file, a dict or a Pydantic model", load_schema, is_schema, "FI
 class ShapeOptions(Options):
     title = "shape of a record (default: one line of text)"
 
-    multiline: bool = option(FLAG, False, "paragraphs, lists and headings")
-    schema: Schema | None = option(_SCHEMA, None, "JSON that is valid under this JSON Schema")
-    columns: tuple[str, ...] | None = option(COLUMNS, None, "these columns, written together")
-    chat: bool = option(FLAG, False, "conversations, in OpenAI's form or ShareGPT's")
+    multiline: bool = option(
+        FLAG,
+        False,
+        "write texts of several lines, with paragraphs, lists and headings",
+        PLAN | INSPECT,
+    )
+    schema: Schema | None = option(
+        _SCHEMA,
+        None,
+        "write JSON objects that are valid under the JSON Schema in this file",
+        PLAN | INSPECT,
+        python_help="write JSON objects that are valid under this JSON Schema, "
+        "given as a file, a dict or a Pydantic model",
+    )
+    columns: tuple[str, ...] | None = option(
+        COLUMNS, None, "write table rows that have these columns of the data", PLAN | INSPECT
+    )
+    chat: bool = option(
+        FLAG,
+        False,
+        "write conversations, from data in OpenAI's or ShareGPT's format",
+        PLAN | INSPECT,
+    )
     at_cap: str | None = option(
         one_of("sentence", "cut"),
         None,
-        "a text that reaches --max-tokens ends at a sentence or is dropped, or is cut "
+        "end a text that reaches --max-tokens at its last whole sentence, or cut it there "
         "(default: sentence, from 20 tokens up)",
     )
 
@@ -57,14 +76,14 @@ class ShapeOptions(Options):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The user's own, if a record has them."""
+        """The names of a record's fields, from --schema or --columns. Other shapes have none."""
         return tuple(properties_of(schema)) if (schema := self.json_schema) else ()
 
     def field_named(self, column: str | None) -> str | None:
         return next((name for name in self.fields if column and fold(name) == fold(column)), None)
 
     def record_of(self, text: str) -> dict[str, Any]:
-        """As it stands in synthetic.jsonl."""
+        """Converts a record's text to the object that is written to synthetic.jsonl."""
         if self.fields:
             return dict(json.loads(text))
         return {"messages": json.loads(text)} if self.chat else {"text": text}
@@ -75,7 +94,7 @@ class ShapeOptions(Options):
         return as_json(record["messages"]) if self.chat else str(record["text"])
 
     def words_of(self, text: str) -> str:
-        """Without the keys and roles that all records share."""
+        """The record's content, without the JSON keys and chat roles that all records share."""
         if self.is_line or self.multiline:
             return text
         value = json.loads(text)
@@ -88,7 +107,7 @@ def as_json(value: Any) -> str:
 
 def leaves(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from leaves(each)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
     elif value is not None:
         yield str(value)

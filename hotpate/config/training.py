@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from hotpate.config.base import Options
+from hotpate.config.base import AUDIT_ROUTE, PLAN, Options, option
 from hotpate.config.groups import AggregationOptions
-from hotpate.config.kinds import COUNT, PATH, POSITIVE, RATE, flag, one_of, option, whole
+from hotpate.config.kinds import COUNT, PATH, POSITIVE, RATE, flag, one_of, whole
 from hotpate.errors import SettingsError
 
 TRAINED = ("finetune", "prompt")
@@ -23,17 +23,42 @@ class TrainingOptions(Options):
     title = "training, with --method finetune or prompt"
 
     adapter: str | None = option(
-        one_of("lora", "prefix", "full"), None, "finetune: what is trained (default: lora)"
+        one_of("lora", "prefix", "full"),
+        None,
+        "what finetune trains: a LoRA adapter, a prefix, or all the weights (default: lora)",
+        PLAN | AUDIT_ROUTE,
     )
     epochs: float | None = option(
-        POSITIVE, None, "how often a unit is read on average (default: up to 5, as time allows)"
+        POSITIVE,
+        None,
+        "how many times training reads each record, on average "
+        "(default: 5, or fewer on a large dataset)",
+        PLAN | AUDIT_ROUTE,
     )
-    batch_size: int | None = option(COUNT, None, "units in a step on average (default: planned)")
-    learning_rate: float | None = option(RATE, None, "at the start (default: planned)")
-    processes: int | None = option(whole(1, 64), None, "that train (default: one for each GPU)")
-    start_from: str | None = option(PATH, None, "a finished run, whose records are learnt first")
+    batch_size: int | None = option(
+        COUNT,
+        None,
+        "the average number of records (or users) in a training step "
+        "(default: from the data's size)",
+        PLAN | AUDIT_ROUTE,
+    )
+    learning_rate: float | None = option(
+        RATE,
+        None,
+        "the initial learning rate (default: from the adapter and the number of steps)",
+        AUDIT_ROUTE,
+    )
+    processes: int | None = option(
+        whole(1, 64), None, "how many processes share the training (default: one for each GPU)"
+    )
+    start_from: str | None = option(
+        PATH, None, "the folder of a finished run, whose synthetic records are trained on first"
+    )
     public_text: str | None = option(
-        PATH, None, "prompt: a text file on which it is carried (default: the small model's text)"
+        PATH,
+        None,
+        "a file of public text, used to transfer a soft prompt to --student-model "
+        "(default: text that --model writes)",
     )
 
     @property
@@ -51,12 +76,12 @@ def require_installed() -> None:
 
 
 def method_of(options: dict[str, Any]) -> str:
-    """An option of training asks for it."""
+    """Returns --method. If that is auto, any training option turns it into finetune."""
     method = options.get("method") or "auto"
     is_asked = any(options.get(name) is not None for name in TrainingOptions.names())
     return "finetune" if method == "auto" and is_asked else method
 
 
 def for_teachers(given: dict[str, Any]) -> list[str]:
-    """The flags among those given that would mean nothing in training."""
+    """Returns the given flags that only teachers use, and that training would ignore."""
     return [flag(name) for name in _FOR_TEACHERS if str(given.get(name)) not in _AS_IF_NOT_GIVEN]

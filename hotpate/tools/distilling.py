@@ -1,4 +1,4 @@
-"""Checks a request for a small model before the heavy imports that it needs."""
+"""Checks the arguments of `distil` before the slow imports that training needs."""
 
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,16 @@ STEPS = 1000
 
 
 def distil(
-    out: PathLike, layers: int | None, steps: int, quiet: bool, public_text: PathLike, **given: Any
+    model: PathLike,
+    public_text: PathLike,
+    out: PathLike,
+    layers: int | None,
+    steps: int,
+    quiet: bool = False,
+    **options: Any,
 ) -> None:
-    engine, steps = EngineOptions(**given), checked("steps", COUNT, steps)
+    engine = EngineOptions(**options | {"model": model})
+    steps = checked("steps", COUNT, steps)
     layers = None if layers is None else checked("layers", COUNT, layers)
     check_unused(out, ["config.json"])
     text = read_text(Path(public_text))

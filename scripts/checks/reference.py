@@ -2,8 +2,8 @@
 
     make reference
 
-Flags come from `--help`, and the rest from the source as it is written, so that the page is the
-same in any terminal and with any version of the libraries.
+Flags come from `--help`, which is made from the declarations in hotpate/config. The rest is copied
+from the source, so that the page is the same in any terminal and with any version of the libraries.
 """
 
 import ast
@@ -34,12 +34,12 @@ covers templates, output files, receipts, ledgers and exit codes.
 - [The package `hotpate.mechanisms`](#the-package-hotpatemechanisms), for
   [your own aggregator](extending.md)"""
 
-# A line of --help: a flag or, indented further, a subcommand; then its help, here or below.
+# An entry of --help has an indent (4 for a subcommand), a name, and help on this or the next line.
 ENTRY = re.compile(r"^( {2}| {4})(\S.*?)(?:(?: {2,}|\n {5,})(\S.*))?$", re.MULTILINE)
 
 
 def help_of(command: list[str]) -> str:
-    """So wide that argparse wraps nothing, since its versions wrap differently."""
+    """Returns the command's --help with no line wrapped, since Python versions wrap differently."""
     with (
         patch.dict(os.environ, COLUMNS="10000", PYTHON_COLORS="0"),
         patch.object(sys, "argv", ["hotpate", *command, "--help"]),
@@ -60,8 +60,8 @@ def command_blocks(command: list[str]) -> Iterator[str]:
         if not title.endswith(":"):
             yield part[0].upper() + part[1:] + ("" if part[-1] in ".?" else ".")
             continue
-        entries = [each for each in ENTRY.findall(body) if each[1] != "-h, --help"]
-        if nested := [each for each in entries if len(each[0]) == 4]:
+        entries = [entry for entry in ENTRY.findall(body) if entry[1] != "-h, --help"]
+        if nested := [entry for entry in entries if len(entry[0]) == 4]:
             title, entries = "commands", nested
             subcommands += [name for _, name, _ in nested]
         if entries:
@@ -72,7 +72,7 @@ def command_blocks(command: list[str]) -> Iterator[str]:
 
 
 def wrapped(usage: str) -> str:
-    """Keeps each bracket on one line."""
+    """Wraps a usage line, but never inside square brackets."""
     joined = re.sub(r"\[.*?\]", lambda found: found[0].replace(" ", "\0"), usage)
     lines = textwrap.fill(joined, 96, subsequent_indent="    ", break_on_hyphens=False)
     return lines.replace("\0", " ")
@@ -84,8 +84,8 @@ def parsed(thing: Any) -> tuple[Any, list[str]]:
 
 
 def outline(node: ast.FunctionDef | ast.ClassDef, lines: list[str]) -> list[str]:
-    """A definition down to the end of its docstring."""
-    start, first = min(each.lineno for each in (node, *node.decorator_list)), node.body[0]
+    """Returns the lines of a definition, down to the end of its docstring."""
+    start, first = min(part.lineno for part in (node, *node.decorator_list)), node.body[0]
     if ast.get_docstring(node) or first.lineno == node.lineno:
         return lines[start - 1 : first.end_lineno]
     header = lines[start - 1 : first.lineno - 1]
@@ -95,7 +95,7 @@ def outline(node: ast.FunctionDef | ast.ClassDef, lines: list[str]) -> list[str]
 
 
 def field(node: ast.AnnAssign, lines: list[str]) -> list[str]:
-    """With the comments beside it and above it, and a blank line that sets it apart."""
+    """Returns a field's lines, with its comments and any blank line above them."""
     start = node.lineno - 1
     while lines[start - 1].lstrip().startswith("#"):
         start -= 1
@@ -103,9 +103,9 @@ def field(node: ast.AnnAssign, lines: list[str]) -> list[str]:
 
 
 def class_stub(kind: type) -> list[str]:
-    """Public fields and methods, with those that it inherits from hotpate's own classes."""
+    """Outlines a class's public fields and methods, including those inherited within hotpate."""
     stub, seen = outline(*parsed(kind)), set()
-    for owner in (each for each in kind.__mro__ if each.__module__.startswith("hotpate")):
+    for owner in (base for base in kind.__mro__ if base.__module__.startswith("hotpate")):
         definition, lines = parsed(owner)
         for node in definition.body:
             if isinstance(node, ast.AnnAssign):
@@ -132,9 +132,10 @@ def package_blocks(package: ModuleType) -> Iterator[str]:
             yield f"A mapping to classes, with the keys {', '.join(f'`{key}`' for key in thing)}."
             continue
         stub = class_stub(thing) if inspect.isclass(thing) else outline(*parsed(thing))
-        yield "\n".join(["```python", *(line for line in stub if line != "@public"), "```"])
+        shown = (line for line in stub if not line.startswith("@public"))
+        yield "\n".join(["```python", *shown, "```"])
         if options := (inspect.getdoc(thing) or "").partition("\nOptions:\n")[2]:
-            names = (line.strip().partition(":")[0] for line in options.splitlines())
+            names = re.findall(r"^ {4}(\w+):", options, re.MULTILINE)
             yield f"Its options are these flags: {', '.join(f'`{name}`' for name in names)}."
 
 

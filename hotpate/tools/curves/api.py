@@ -1,4 +1,4 @@
-"""`hotpate.curves`."""
+"""The entry point of `curves`: it checks the arguments, and gets teachers from their source."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hotpate.accounting.ledger_file import PathLike
-from hotpate.config.data import DataOptions
-from hotpate.config.engine import EngineOptions
-from hotpate.config.groups import DEFAULT_DELTA, PromptOptions
+from hotpate.config.base import CURVES_DATA, CURVES_PROBS, CURVES_TASK
+from hotpate.config.commands import options_of
+from hotpate.config.groups import DEFAULT_DELTA
 from hotpate.config.kinds import COUNT, EPSILON, checked, flag, whole
 from hotpate.config.settings import Settings
 from hotpate.decoding.progress import Progress
@@ -28,33 +28,31 @@ from hotpate.tools.curves.trials import contestants
 
 TASKS = ("planet-z",)
 EPSILONS = (0.1, 0.3, 1, 2, 4, 8, 16)
-_FOR_A_MODEL = (
-    "teachers",
-    "temperature",
-    "insecure_noise_seed",
-    *(name for name in EngineOptions.names() if name != "embedder"),
-)
-_FOR_DATA = (
-    *_FOR_A_MODEL,
-    *("layout", "pool_size", "user_column", "max_tokens", "guidance", "min_p"),
-    *(name for name in DataOptions.names() if name not in ("clusters", "topics")),
-    *PromptOptions.names(),
-)
-_FOR_ANY_SOURCE = ("delta", "seed")
-CURVE_OPTIONS = (*_FOR_DATA, *_FOR_ANY_SOURCE)
+# The options that each source of teachers uses.
+_USED_BY = {
+    "data": (*options_of(CURVES_DATA), "prefixes"),
+    "task": (*options_of(CURVES_TASK), "common"),
+    "probs": (*options_of(CURVES_PROBS),),
+}
 _DRAWS_IN_ALL = 1000
 
 
 @dataclass(frozen=True)
 class Curves:
-    """The rows of curves.csv and of tokens.csv. They are not differentially private."""
+    """The result of `curves`. It comes from exact votes, so it is not differentially private.
+
+    Attributes:
+        points: the rows of curves.csv. Each has a `sampler`, a `metric`, its `value`, and a 95%
+            interval from `low` to `high`, at a `threshold` or an `epsilon`.
+        tokens: the rows of tokens.csv: the tokens that passed a threshold at each prefix.
+        is_from_private_data: false only if the teachers came from a built-in task.
+    """
 
     points: list[dict[str, Any]]
     tokens: list[dict[str, Any]]
     is_from_private_data: bool
 
 
-@naming_arguments()
 def curves(
     data: Data | None = None,
     *,
@@ -76,31 +74,42 @@ def curves(
     quiet: bool = False,
     **options: Any,
 ) -> Curves:
-    """Diversity against privacy, hot beside cold. The result is NOT differentially private.
+    """Measure how much diversity survives privacy, with coordinated and with independent votes.
+
+    Coordinated votes are Hot PATE's, and independent ones are classic ("cold") PATE's. The result
+    is NOT differentially private. Give exactly one of `data`, `probs` and `task`.
 
     Args:
-        data: records to prompt a model with, as for `generate`. Or give one of the next two.
-        probs: teachers' probabilities, [teachers, classes] or [teachers, queries, classes], as an
-            array or the path of a .npy file.
-        task: "planet-z", on `model` or, without one, on ideal teachers.
-        out: a folder for the tables, the plots and the page. Without it nothing is written.
-        save_probs: a .npy file in which to keep the teachers' distributions, for `probs`.
-        draws: at each prefix. The default is 1,000 in all, and at least 200 at each.
-        thresholds, epsilons: where the curves have their points.
-        length: the tokens of the text whose fidelity is measured at each ε.
-        prefixes: for `data`, openings of a record. By default they are drawn from the teachers.
-        common: for Planet Z, the numbers that all teachers know (default: 20).
-        aggregators: draw only these, each both hot and cold, such as ["argmax", "gnmax"].
-        aggregator: "blend", a `Mechanism` of your own, or a list, to draw beside the others.
-        layout: "solo" if a person adds a teacher. `probs` are priced as "pooled" by default.
-        delta: the δ of every ε (default: 1e-6).
-        seed: for the draws (default: 0).
-        quiet: do not print progress to standard error.
-        options: for `data` and `task`, those of `generate` that read data and prompt a model, such
-            as `describe`, `text_column`, `model`, `teachers` and `temperature`.
+        data: records to prompt a model with, in any form that `generate` takes.
+        probs: the teachers' probabilities, [teachers, classes] or [teachers, queries, classes], as
+            an array or the path of a .npy file.
+        task: "planet-z", the Hot PATE paper's task. It runs on `model` if that is given, and
+            otherwise on ideal teachers.
+        out: a folder for the tables, the plots and a page. Without it nothing is written.
+        save_probs: a new .npy file for the teachers' probabilities, to pass as `probs` later.
+        draws: how many votes to simulate at each prefix. The default is 1,000 in all, and at least
+            200 at each.
+        thresholds: the vote counts at which to measure. The default spans 1 to all teachers.
+        epsilons: the privacy budgets at which to measure.
+        length: the length, in tokens, of the text whose fidelity is measured at each ε.
+        prefixes: with `data`, the beginnings of a record after which the teachers vote. By default
+            they are taken from one record that is sampled from the teachers.
+        common: with Planet Z, how many numbers all teachers know (default: 20).
+        aggregators: plot only these, each with both kinds of vote, such as ["argmax", "gnmax"].
+        aggregator: "blend", your own `Mechanism`, or a list of them, to plot beside the others.
+        layout: "solo" if one more person adds a teacher, or "pooled" if they change one. The
+            default is "pooled" for `probs`, and "solo" for `data`.
+        delta: the δ that goes with every ε (default: 1e-6).
+        seed: the seed for the simulated votes (default: 0).
+        quiet: do not print progress messages.
+
+    Returns:
+        The points of every curve, and the tokens that passed a threshold.
 
     Raises:
-        ValueError: for bad data or options.
+        ValueError: for bad data or settings, or an option that the chosen source does not use.
+        TypeError: for an unknown option.
+        RuntimeError: if an engine or a server fails.
     """
     named = {"layout": layout, "delta": delta, "seed": seed}
     options |= {name: value for name, value in named.items() if value is not None}
@@ -112,7 +121,7 @@ def curves(
     if isinstance(prefixes, str):
         prefixes = [prefixes]
     draws = None if draws is None else checked("draws", whole(2 * BEST_OF, 10**6), draws)
-    epsilons = sorted({checked("epsilons", EPSILON, each) for each in epsilons})
+    epsilons = sorted({checked("epsilons", EPSILON, value) for value in epsilons})
     if not epsilons or math.isinf(epsilons[-1]):
         raise SettingsError("--epsilons must be one finite number or more")
     limits = (
@@ -121,12 +130,12 @@ def curves(
         else None
     )
     length = checked("length", COUNT, length)
-    own = _listed(aggregator)
+    extra = _listed(aggregator)
     with naming_arguments(aggregator="aggregators"):
         chosen = _listed(aggregators)
     if aggregators is not None and not chosen:
         raise SettingsError("--aggregators must name one aggregator or more")
-    contestants(own, chosen, has_public=False)  # refuses them before any work
+    contestants(extra, chosen, has_public=False)  # refuses unsuitable ones before any work
     check_unused(out, ("curves.csv", "curves.html", "tokens.csv"))
     if save_probs is not None:
         check_free(Path(save_probs))
@@ -143,7 +152,7 @@ def curves(
         ensemble.save(Path(save_probs))
 
     draws = draws or max(200, _DRAWS_IN_ALL // len(ensemble.prefixes))
-    entrants = contestants(own, chosen, has_public=ensemble.public is not None)
+    entrants = contestants(extra, chosen, has_public=ensemble.public is not None)
     questions = Questions(
         draws, limits, epsilons, settings.privacy.delta or DEFAULT_DELTA, length, seed, entrants
     )
@@ -172,13 +181,8 @@ def _source(**sources: Any) -> str:
 
 
 def _check_options(source: str, given: dict[str, Any]) -> None:
-    """An option that the source has no use for is an error, not ignored."""
-    used = {
-        "data": (*_FOR_DATA, "prefixes"),
-        "task": (*_FOR_A_MODEL, "common"),
-        "probs": ("layout",),
-    }
+    """Refuses an option that `source` does not use, so that none is silently ignored."""
     for name, value in given.items():
-        if value is not None and name not in (*used[source], *_FOR_ANY_SOURCE):
+        if value is not None and name not in _USED_BY[source]:
             what = "data" if source == "data" else flag(source)
             raise SettingsError(f"curves on {what} has no use for {flag(name)}; leave it out")
