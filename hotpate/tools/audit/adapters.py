@@ -1,4 +1,4 @@
-"""Losses under a released adapter, which is loaded as anybody would load it."""
+"""Losses under a released adapter, which is loaded with peft as an outsider would load it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ class Losses(NamedTuple):
 
 @torch.no_grad()
 def losses_of(texts: Sequence[str], receipt: Receipt, name: str, adapter: Path | None) -> Losses:
-    """Of the texts' own tokens after the run's prompt, under the model `name`."""
+    """Each text's loss when it follows the run's prompt, under the model `name` and `adapter`."""
     made, device = receipt.generation, choose_device("auto")
     assert made.prompts
     is_whole = adapter is not None and (adapter / "config.json").exists()

@@ -20,12 +20,12 @@ def separated(often: int, seldom: int, trials: int, confidence: float) -> tuple[
 
 
 def least_epsilon(low: float, high: float, delta: float) -> float:
-    """(ε, δ)-privacy requires low ≤ e^ε·high + δ."""
+    """The smallest ε that these probabilities allow, since low ≤ e^ε·high + δ must hold."""
     return math.log((low - delta) / high) if low - delta > high else 0.0
 
 
 def least_rho(low: float, high: float, delta_extra: float, order: float | None = None) -> float:
-    """ρ requires the event's Rényi divergence to be αρ at most, at each order α or at the one."""
+    """The smallest ρ for which the event's Rényi divergence is ≤ αρ, at `order` or at every α."""
     orders = _ORDERS if order is None else np.array([order])
     low, high = low - delta_extra, high + delta_extra
     if low <= high:

@@ -1,4 +1,4 @@
-"""Tells neighbouring inputs apart by a score.
+"""Measures how well a score on a mechanism's output tells two neighbouring inputs apart.
 
 A pilot picks the pair of inputs and the cut in the score that tell them apart best. Fresh trials
 then measure that one event, so the choice does not bias the bound.
@@ -16,13 +16,13 @@ _TRIALS_PER_PILOT = 5
 
 Trial = Callable[[], int]  # runs a mechanism on one input with fresh noise, and scores its output
 Pair = tuple[Trial, Trial]  # on neighbouring inputs
-Least = Callable[[float, float], float]  # what an event's two probabilities prove
+Least = Callable[[float, float], float]  # the least ε or ρ, from an event's two probabilities
 Scores = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class _Event:
-    """A score of `cut` or more or, if not `above`, of less."""
+    """The event score ≥ `cut` if `above`, and otherwise score < `cut`."""
 
     cut: int
     above: bool
@@ -52,7 +52,7 @@ class Experiment:
             pilot = self._pilots[index]
             often, seldom = (event.count(pilot[side]) for side in (likelier, 1 - likelier))
             trials = len(pilot[0])
-            # The small second term ranks events of which the pilot alone proves nothing.
+            # The small second term breaks ties among events whose bound in the pilot is 0.
             return least(*separated(often, seldom, trials, 0.9)) + 1e-6 * (often - seldom) / trials
 
         choices = (
@@ -71,7 +71,7 @@ def _run(pair: Pair, count: int) -> list[Scores]:
 
 @dataclass(frozen=True)
 class Attack:
-    """Trials that each spend a whole budget, and the parameters that they attack."""
+    """Pairs of trials that each spend a whole budget, and the attacked mechanism's parameters."""
 
     pairs: list[Pair]
     usual_trials: int

@@ -12,13 +12,13 @@ from hotpate.teachers.backends.reductions import Histogram
 
 QUARTER_NOISE = "quarter-noise"
 PRICED_AS_SOLO = "priced-as-solo"
-FREE_LOOKS = "free-looks"
+FREE_REPEATS = "free-looks"
 NO_NOISE, NO_CLIPPING, FIXED_BATCHES = "no-noise", "no-clipping", "fixed-batches"
 _CUT = 2
 
 
 class AuditNoise(Noise):
-    """Keys one generator for all trials, since keying takes longer than a trial does."""
+    """Shares one generator among all trials, since making one takes longer than a trial does."""
 
     def __init__(self, insecure_seed: int | None) -> None:
         super().__init__(insecure_seed)
@@ -49,25 +49,25 @@ class NoiseOnVotedTokensOnly(AuditNoise):
         return np.where(counts > 0, super().add_gaussian(counts, sigma), 0)
 
     def add_gumbel(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A cut on the sum, such as min-p: a token has no chance if it is too far from the top."""
+        """Imitates min-p applied to the summed scores: a token far from the top is never drawn."""
         return np.where(scores >= scores.max() - _CUT, super().add_gumbel(scores), -np.inf)
 
     def add_discrete_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.int64]:
         return np.where(counts > 0, super().add_discrete_laplace(counts, scale), 0)
 
 
-class FreeLooks(GaussianSession):
-    """Charges for a token's first look alone."""
+class FreeRepeats(GaussianSession):
+    """Charges only for a token's first noisy vote, and not for its repeats."""
 
     def release(self, result: Histogram, step: Step) -> Answer:
-        earlier_looks = count()
+        earlier_votes = count()
 
-        def look() -> Scores:
-            if next(earlier_looks):
+        def noisy_vote() -> Scores:
+            if next(earlier_votes):
                 return self.mechanism.add_noise(result.counts, self.noise)
             return self._look(result)
 
-        return self.mechanism.answer(look, step, self.noise)
+        return self.mechanism.answer(noisy_vote, step, self.noise)
 
 
 # Each fault, with the noise that it runs on.
@@ -75,7 +75,7 @@ FAULTS: dict[str, type[AuditNoise]] = {
     QUARTER_NOISE: QuarterNoise,
     "voted-only": NoiseOnVotedTokensOnly,
     PRICED_AS_SOLO: AuditNoise,
-    FREE_LOOKS: AuditNoise,
+    FREE_REPEATS: AuditNoise,
     NO_NOISE: NoNoise,
     NO_CLIPPING: AuditNoise,
     FIXED_BATCHES: AuditNoise,

@@ -1,7 +1,7 @@
-"""Whoever supplies the anchors or the candidates plants one that only the target would pick.
+"""An attacker supplies topic anchors or candidates, with one that only the target would pick.
 
-They then watch whether it is picked (after PromptMIA). Everybody else's vector is known to them,
-and they see only what a run shows: which anchors are kept, and which candidates are released.
+The attacker then watches whether it is picked, as in PromptMIA. The attacker knows everybody else's
+vector, and sees only what a run shows: which anchors are kept, and which candidates are released.
 """
 
 from dataclasses import asdict
@@ -20,14 +20,15 @@ from hotpate.tools.meter import Meter
 
 SURFACES = ("anchors", "candidates")
 _TRIALS, _OTHERS = 20_000, 200
-_MEAN_SHARE = 0.05  # the attacker gains nothing from it
+_MEAN_SHARE = 0.05  # of the budget, for the noisy mean, which does not help the attacker
 
 
 def attack_hostile_topics(cap: Cost, noise: Noise) -> Attack:
-    """Each mechanism gets the whole budget, where a run gives it a share."""
+    """Each mechanism gets the whole budget here, although a run gives it only a share."""
     sorter = Sorter(*(gaussian_sigma(s * cap.rho, 1) for s in (_MEAN_SHARE, 0.999 - _MEAN_SHARE)))
     selection = Selection.within(cap.rho, 1)
-    # Two crowds take two places. A decoy gets the third, unless the target breaks the tie.
+    # Three of four vectors are kept, and the other people vote for the first two. The last two tie
+    # at no votes, unless the target is there to vote for the planted one.
     supplied = np.eye(4)
     others = supplied[np.arange(_OTHERS) % 2]
     datasets = (others, np.vstack([others, supplied[-1]]))

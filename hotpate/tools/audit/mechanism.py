@@ -1,4 +1,4 @@
-"""Empirical lower bounds on a mechanism's ε and ρ, set against what it claims."""
+"""Empirical lower bounds on a mechanism's ε and ρ, compared with what it claims."""
 
 import math
 from functools import partial
@@ -11,12 +11,11 @@ from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators.blend import Blend
 from hotpate.mechanisms.aggregators.targeted import Block
 from hotpate.tools.audit.bounds import least_epsilon, least_rho
-from hotpate.tools.audit.clusters import attack_clustering
 from hotpate.tools.audit.experiment import Experiment
 from hotpate.tools.audit.faults import (
     FAULTS,
     FIXED_BATCHES,
-    FREE_LOOKS,
+    FREE_REPEATS,
     NO_CLIPPING,
     NO_NOISE,
     PRICED_AS_SOLO,
@@ -25,21 +24,16 @@ from hotpate.tools.audit.faults import (
 )
 from hotpate.tools.audit.hostile import attack_hostile_topics, pick_rates
 from hotpate.tools.audit.selection import attack_selection
-from hotpate.tools.audit.votes import attack_looks, attack_one_attempt, attack_votes
+from hotpate.tools.audit.votes import attack_one_attempt, attack_repeats, attack_votes
 
 HOSTILE, TRAINING = "hostile-topics", "training"
 # The attacks that take no aggregator, each with the faults that it takes.
 WITHOUT_AGGREGATOR = {
-    "clustering": (QUARTER_NOISE,),
     "selection": (QUARTER_NOISE, "voted-only", NO_NOISE),
     HOSTILE: (QUARTER_NOISE, NO_NOISE),
     TRAINING: (QUARTER_NOISE, NO_NOISE, NO_CLIPPING, FIXED_BATCHES),
 }
-_ON_VECTORS = {
-    "clustering": attack_clustering,
-    "selection": attack_selection,
-    HOSTILE: attack_hostile_topics,
-}
+_ON_VECTORS = {"selection": attack_selection, HOSTILE: attack_hostile_topics}
 _TRIALS_FOR_A_RATE = 2000
 _ATTEMPTS_PER_BLOCK_TRIAL = 50  # single attempts are quick, and their ε₀ is small
 
@@ -47,33 +41,33 @@ _ATTEMPTS_PER_BLOCK_TRIAL = 50  # single attempts are quick, and their ε₀ is 
 def audit_mechanism(
     settings: Settings, name: str, trials: int | None, confidence: float, fault: str | None
 ) -> dict[str, Any]:
-    """`name` is the attack's."""
+    """Runs the attack called `name`, and returns what `hotpate audit --json` prints."""
     _check(settings, name, fault)
-    budget, is_apart = settings.budget(), name in WITHOUT_AGGREGATOR
+    budget, has_no_aggregator = settings.budget(), name in WITHOUT_AGGREGATOR
     noise = (FAULTS[fault] if fault else AuditNoise)(settings.privacy.insecure_noise_seed)
     if name == TRAINING:
         require_installed()
         from hotpate.tools.audit.training import attack_training  # imports opacus
 
         attack = attack_training(budget, fault, noise)
-    elif is_apart:
+    elif has_no_aggregator:
         attack = _ON_VECTORS[name](budget.cap, noise)
     elif name == "votes" and issubclass(settings.aggregation.aggregator, Blend):
         from hotpate.tools.audit.scores import attack_scores  # imports torch
 
         attack = attack_scores(settings, fault, noise)
     else:
-        attack = (attack_looks if name == "looks" else attack_votes)(settings, fault, noise)
+        attack = (attack_repeats if name == "looks" else attack_votes)(settings, fault, noise)
     trials = trials or attack.usual_trials
     is_block = name == "votes" and issubclass(settings.aggregation.aggregator, Block)
-    # The bounds share the risk, so that all hold together.
-    each = 1 - (1 - confidence) / (3 if is_block else 2)
+    # A union bound: the two or three bounds all hold together at the stated confidence.
+    level = 1 - (1 - confidence) / (3 if is_block else 2)
 
     experiment = Experiment(attack.pairs, trials)
-    epsilon = experiment.bound(partial(least_epsilon, delta=budget.delta), each)
+    epsilon = experiment.bound(partial(least_epsilon, delta=budget.delta), level)
     order = budget.order if name == TRAINING else None
     rho = experiment.bound(
-        partial(least_rho, delta_extra=budget.cap.delta_extra, order=order), each
+        partial(least_rho, delta_extra=budget.cap.delta_extra, order=order), level
     )
     is_refuted = epsilon > budget.epsilon or rho > budget.cap.rho
     epsilon0 = epsilon0_bound = None
@@ -82,7 +76,7 @@ def audit_mechanism(
         experiment = Experiment(pairs, trials * _ATTEMPTS_PER_BLOCK_TRIAL)
         # δ_extra covers what `between` may release in one attempt beyond its ε₀.
         epsilon0_bound = experiment.bound(
-            partial(least_epsilon, delta=budget.cap.delta_extra), each
+            partial(least_epsilon, delta=budget.cap.delta_extra), level
         )
         is_refuted |= epsilon0_bound > epsilon0
     picked = None
@@ -93,8 +87,8 @@ def audit_mechanism(
         }
     return {
         "attack": name,
-        "aggregator": None if is_apart else settings.aggregation.name,
-        "layout": None if is_apart else settings.aggregation.layout,
+        "aggregator": None if has_no_aggregator else settings.aggregation.name,
+        "layout": None if has_no_aggregator else settings.aggregation.layout,
         "fault": fault,
         "trials": trials,
         "confidence": confidence,
@@ -114,11 +108,11 @@ def audit_mechanism(
 def _check(settings: Settings, name: str, fault: str | None) -> None:
     if math.isinf(settings.privacy.epsilon) or not settings.aggregation.aggregator.is_private:
         raise SettingsError("a run without privacy makes no claim to audit; give a finite ε")
-    if fault and fault not in (own := WITHOUT_AGGREGATOR.get(name, FAULTS)):
-        raise SettingsError(f"--attack {name} takes only the fault {' or '.join(own)}")
+    if fault and fault not in (allowed := WITHOUT_AGGREGATOR.get(name, FAULTS)):
+        raise SettingsError(f"--attack {name} takes only the fault {' or '.join(allowed)}")
     if fault in (NO_NOISE, NO_CLIPPING, FIXED_BATCHES) and name not in WITHOUT_AGGREGATOR:
         raise SettingsError(f"the fault {fault} needs --attack {TRAINING}")
     if fault == PRICED_AS_SOLO and settings.aggregation.layout != "pooled":
         raise SettingsError(f"the fault {fault} needs --layout pooled")
-    if fault == FREE_LOOKS and name != "looks":
+    if fault == FREE_REPEATS and name != "looks":
         raise SettingsError(f"the fault {fault} needs --attack looks")

@@ -18,7 +18,7 @@ def auc(members: Floats, others: Floats, axis: int = -1) -> Any:
 
 
 def membership(scores: Floats, confidence: float, delta: float) -> dict[str, Any]:
-    """The first half of the `scores` are members'. Each share comes with its interval."""
+    """Members have the first half of `scores`. Each rate is [estimate, lower, upper limit]."""
     members, others = np.split(scores, 2)
     count, area = len(members), float(auc(members, others))
     spread = norm.ppf((1 + confidence) / 2) * math.sqrt((2 * count + 1) / 12) / count
@@ -34,7 +34,7 @@ def membership(scores: Floats, confidence: float, delta: float) -> dict[str, Any
 
 
 def nearness(texts: Sequence[str], released: Sequence[str]) -> Floats:
-    """Each text's to the nearest released one, in words and pairs of them."""
+    """Each text's cosine to its nearest released text, by TF-IDF of words and word pairs."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     words = TfidfVectorizer(ngram_range=(1, 2)).fit([*texts, *released])

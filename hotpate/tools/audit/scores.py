@@ -1,6 +1,6 @@
 """Attacks on `blend`, by one teacher whose scores are as far from the public ones as any can be.
 
-They go through the local engine's own clipping, so that is tested too.
+The scores pass through the local engine's clipping code, so the audit tests that too.
 """
 
 from dataclasses import replace
@@ -25,7 +25,7 @@ _WEIGHT = 1000.0  # takes every score far past the clip
 
 
 def attack_scores(settings: Settings, fault: str | None, noise: Noise) -> Attack:
-    """The whole budget on one token. The target is as likely as its rival, or far less."""
+    """Spends the whole budget on one draw between a target token and its rival."""
     cap, options = settings.budget().cap, replace(settings.aggregation, max_attempts=1)
     priced = replace(options, layout="solo") if fault == PRICED_AS_SOLO else options
     mechanism = priced.calibrate(1, cap, classes=2)
@@ -43,6 +43,6 @@ def attack_scores(settings: Settings, fault: str | None, noise: Noise) -> Attack
     pairs: list[Pair] = []
     for chance in (0.5, 0.1):
         step = Step(log_public=np.log([chance, 1 - chance]), guidance=_WEIGHT)
-        without, with_one = (partial(trial, summed(each, step), step) for each in neighbours)
+        without, with_one = (partial(trial, summed(side, step), step) for side in neighbours)
         pairs.append((without, with_one))
     return Attack(pairs, SCORE_TRIALS, parameters_of(mechanism))

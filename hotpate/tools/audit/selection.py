@@ -1,6 +1,6 @@
-"""An attack on selection, by one more vector. It is far too long, to test the bound too.
+"""An attack on selection, by one more unit. Its vector is far too long, to test the norm bound too.
 
-The attacker supplies the candidates, and sees every round's noisy totals, which the cost covers.
+The attacker supplies the candidates. It sees every round's noisy totals, which the cost must cover.
 """
 
 import math
@@ -21,7 +21,7 @@ _LENGTH = 100.0
 
 
 def attack_selection(cap: Cost, noise: Noise) -> Attack:
-    """Selection gets the whole budget, where a run gives it a share."""
+    """Selection gets the whole budget here, although a run gives it only a share."""
     selection, candidates = Selection.within(cap.rho, _ROUNDS), np.eye(_CANDIDATES)
 
     def trial(ballots: Ballots) -> int:
@@ -33,7 +33,7 @@ def attack_selection(cap: Cost, noise: Noise) -> Attack:
 
     def pair(choices: int) -> Pair:
         target = _LENGTH * candidates[:choices].sum(axis=0, keepdims=True)
-        without, present = (cast_ballots(each, candidates, choices) for each in ([], [target]))
+        without, present = (cast_ballots(side, candidates, choices) for side in ([], [target]))
         return partial(trial, without), partial(trial, present)
 
     return Attack(list(map(pair, _CHOICES)), _TRIALS, asdict(selection))

@@ -1,4 +1,4 @@
-"""An attack on one step of DP-SGD, by one more unit. Its gradient is far too long.
+"""An attack on one step of DP-SGD, by one more unit. Its gradient is far above the clip.
 
 The attacker sees the noisy sum, which the cost covers.
 """

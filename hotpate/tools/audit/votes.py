@@ -26,22 +26,22 @@ from hotpate.mechanisms.registry import parameters_of
 from hotpate.teachers.backends.reductions import NO_VOTE, Histogram, Vote
 from hotpate.teachers.prompts.partition import Layout
 from hotpate.tools.audit.experiment import Attack, Pair
-from hotpate.tools.audit.faults import FREE_LOOKS, PRICED_AS_SOLO, FreeLooks
+from hotpate.tools.audit.faults import FREE_REPEATS, PRICED_AS_SOLO, FreeRepeats
 from hotpate.tools.meter import Meter
 
 CLASSES = 3
 TARGET, RIVAL = 0, 1
-SINGLE_STEP_TRIALS, BLOCK_TRIALS, LOOKS_TRIALS = 100_000, 1000, 5000
+SINGLE_STEP_TRIALS, BLOCK_TRIALS, REPEAT_TRIALS = 100_000, 1000, 5000
 _BLOCK_HITS = 30
 _ATTEMPTS_PER_HIT = 6
 _MOST_ATTEMPTS = _BLOCK_HITS * _ATTEMPTS_PER_HIT  # also ends an aggregator that never charges
-_PAID_LOOKS = 2
+_PAID_REPEATS = 2
 
 Start = tuple[int, int]  # the target's votes and its rival's
 
 
 def attack_votes(settings: Settings, fault: str | None, noise: Noise) -> Attack:
-    """The whole budget on few attempts, where a fault shows most in the fewest calls."""
+    """Spends the whole budget on few attempts, so that a fault shows in the fewest calls."""
     cap = settings.budget().cap
     if issubclass(settings.aggregation.aggregator, Block):
         mechanism = _block(settings, fault, _BLOCK_HITS)
@@ -50,7 +50,8 @@ def attack_votes(settings: Settings, fault: str | None, noise: Noise) -> Attack:
         mechanism = _calibrated(settings, fault, teachers=1, attempts=1)
         mechanism = _exposed(mechanism, teachers=max(1, math.ceil(8 * mechanism.noise_scale)))
         starts, trials = _near_decisions(mechanism, (0, -0.5, -2)), SINGLE_STEP_TRIALS
-    # Individual charging retires the teachers and goes on. Its later failures would hide how soon.
+    # With individual charging, attempts go on after the teachers have used up their hits. A trial
+    # stops at that point, since the later failures would blur how soon it was reached.
     enough = mechanism.hits if isinstance(mechanism, Sparse) else math.inf
 
     def trial(histogram: Histogram) -> int:
@@ -63,10 +64,10 @@ def attack_votes(settings: Settings, fault: str | None, noise: Noise) -> Attack:
 def attack_one_attempt(
     settings: Settings, fault: str | None, noise: Noise
 ) -> tuple[float, list[Pair]]:
-    """A block's ε₀, which its price takes for granted, and trials of single attempts.
+    """Returns the ε₀ that a block's price assumes for one attempt, and trials that measure it.
 
-    The price is a worst case with room to hide a fault in, and ε₀ has none. A block of one hit
-    has the largest ε₀, which takes the fewest trials to measure.
+    A block's price is a loose worst case, which can hide a fault, but ε₀ is tight. The block has
+    one hit, since that gives the largest ε₀, which takes the fewest trials to measure.
     """
     block: Block = _block(settings, fault, hits=1)
 
@@ -79,15 +80,15 @@ def attack_one_attempt(
     return block.epsilon0, _pairs(trial, starts, settings.aggregation.layout)
 
 
-def attack_looks(settings: Settings, fault: str | None, noise: Noise) -> Attack:
-    """A tie, with every look to spare. Stating one teacher makes no winner ever seem clear."""
+def attack_repeats(settings: Settings, fault: str | None, noise: Noise) -> Attack:
+    """Attacks repeated votes on a tie. With one declared teacher, no winner ever seems clear."""
     if not settings.aggregation.aggregator.uses_spare_attempts:
-        raise SettingsError(f"{settings.aggregation.name} takes no further looks; guided does")
+        raise SettingsError(f"{settings.aggregation.name} does not repeat its votes; guided does")
     cap = settings.budget().cap
-    mechanism = _calibrated(settings, fault, teachers=1, attempts=_PAID_LOOKS)
-    if fault == FREE_LOOKS and not isinstance(mechanism, Gaussian):
+    mechanism = _calibrated(settings, fault, teachers=1, attempts=_PAID_REPEATS)
+    if fault == FREE_REPEATS and not isinstance(mechanism, Gaussian):
         raise SettingsError(f"the fault {fault} needs --aggregator guided")
-    opened = partial(FreeLooks, mechanism) if fault == FREE_LOOKS else mechanism.open
+    opened = partial(FreeRepeats, mechanism) if fault == FREE_REPEATS else mechanism.open
     step = Step(spare_attempts=MOST_LOOKS - 1, has_teachers=True)
 
     def trial(histogram: Histogram) -> int:
@@ -95,7 +96,7 @@ def attack_looks(settings: Settings, fault: str | None, noise: Noise) -> Attack:
 
     tie = round(6 * mechanism.noise_scale)
     pairs = _pairs(trial, [(tie, tie)], settings.aggregation.layout)
-    return Attack(pairs, LOOKS_TRIALS, parameters_of(mechanism))
+    return Attack(pairs, REPEAT_TRIALS, parameters_of(mechanism))
 
 
 def _calibrated(settings: Settings, fault: str | None, teachers: int, attempts: int) -> Any:
@@ -115,8 +116,10 @@ def _block(settings: Settings, fault: str | None, hits: int) -> Any:
 
 
 def _exposed(mechanism: Any, teachers: int) -> Any:
-    """Neither the threshold nor the stated number of teachers affects the cost, so both are set low
-    enough that a token without votes can come out and nothing else hides the target."""
+    """Makes a mechanism easy to attack, by changing only parameters that do not affect its cost.
+
+    With a low threshold and few declared teachers, even a token without votes can come out.
+    """
     mechanism = replace(mechanism, teachers=teachers)
     if not mechanism.attempt_limit:
         raise SettingsError("at this ε there is no attempt to audit; raise it")
@@ -126,7 +129,7 @@ def _exposed(mechanism: Any, teachers: int) -> Any:
 
 
 def _near_decisions(mechanism: Mechanism, offsets: Iterable[float]) -> list[Start]:
-    """The target without votes, near its threshold, and near a tie."""
+    """Counts at which one vote matters most: none, near the threshold, and near a tie."""
     passing, scale = mechanism.passing_count(CLASSES), mechanism.noise_scale
     rival = round(passing + 6 * scale)
     starts = [(0, 0)]
@@ -139,7 +142,7 @@ def _near_decisions(mechanism: Mechanism, offsets: Iterable[float]) -> list[Star
 def _pairs(
     trial: Callable[[Histogram], int], starts: Iterable[Start], layout: Layout
 ) -> list[Pair]:
-    """One more unit votes for the target. A pooled teacher voted for the rival without it."""
+    """Neighbours: one more unit adds a vote for the target, or moves one to it if pooled."""
 
     def with_vote(start: Start, vote: int) -> partial[int]:
         votes = np.append(np.repeat([TARGET, RIVAL], start), vote)

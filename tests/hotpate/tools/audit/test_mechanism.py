@@ -4,8 +4,6 @@ import math
 import numpy as np
 import pytest
 
-from hotpate.mechanisms import clustering
-from hotpate.mechanisms.noise import Noise
 from hotpate.tools.audit.bounds import least_epsilon, least_rho, separated
 
 
@@ -15,9 +13,9 @@ def audit(cli):
         status, out, _ = cli(
             "audit", "--json", "--insecure-noise-seed=0", f"--trials={trials}", *flags.split()
         )
-        facts = json.loads(out)
-        assert status == facts["claim_refuted"]
-        return facts
+        found = json.loads(out)
+        assert status == found["claim_refuted"]
+        return found
 
     return run
 
@@ -35,9 +33,9 @@ def test_the_bounds_on_randomized_response_are_valid_and_near():
 @pytest.mark.parametrize("layout", ["solo", "pooled"])
 @pytest.mark.parametrize("aggregator", ["guided", "argmax", "weighted", "gnmax"])
 def test_the_bound_stays_under_the_claim_and_is_not_vacuous(audit, aggregator, layout):
-    facts = audit(f"--aggregator {aggregator} --layout {layout} --epsilon 4", 2000)
-    assert 0.15 < facts["epsilon_lower_bound"] < 4
-    assert not facts["claim_refuted"]
+    found = audit(f"--aggregator {aggregator} --layout {layout} --epsilon 4", 2000)
+    assert 0.15 < found["epsilon_lower_bound"] < 4
+    assert not found["claim_refuted"]
 
 
 @pytest.mark.parametrize(
@@ -77,8 +75,8 @@ def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
     ],
 )
 def test_subtler_faults_are_refuted_through_rho(audit, flags, trials):
-    facts = audit(f"--aggregator {flags}", trials)
-    assert facts["rho_lower_bound"] > facts["rho"]
+    found = audit(f"--aggregator {flags}", trials)
+    assert found["rho_lower_bound"] > found["rho"]
 
 
 @pytest.mark.parametrize(
@@ -91,46 +89,23 @@ def test_subtler_faults_are_refuted_through_rho(audit, flags, trials):
     ],
 )
 def test_too_little_noise_in_a_block_is_refuted_by_single_attempts(audit, flags, trials):
-    facts = audit(f"--aggregator {flags} --fault quarter-noise", trials)
-    assert facts["epsilon0_lower_bound"] > facts["epsilon0"]
-    assert facts["claim_refuted"]
+    found = audit(f"--aggregator {flags} --fault quarter-noise", trials)
+    assert found["epsilon0_lower_bound"] > found["epsilon0"]
+    assert found["claim_refuted"]
 
 
-@pytest.mark.parametrize(
-    ("flags", "fault"),
-    [("looks --layout pooled", "free-looks"), ("clustering", "quarter-noise")],
-)
-def test_looks_and_clustering_are_refuted_only_with_a_fault(audit, flags, fault):
-    assert not audit(f"--attack {flags}", 300)["claim_refuted"]
-    assert audit(f"--attack {flags} --fault {fault}", 500)["claim_refuted"]
-
-
-def test_a_clustering_that_does_not_bound_its_vectors_is_refuted(audit, monkeypatch):
-    bounded = clustering.directions
-    monkeypatch.setattr(clustering, "directions", lambda v: v if len(v) == 1 else bounded(v))
-    assert audit("--attack clustering", 50)["claim_refuted"]
-
-
-def test_a_clustering_that_ignores_its_noise_is_refuted(audit, monkeypatch):
-    class Noiseless(clustering.Clustering):
-        def assign(self, vectors, clusters, account, noise):
-            return super().assign(vectors, clusters, account, Silent(0))
-
-    class Silent(Noise):
-        def add_gaussian(self, counts, sigma):
-            return counts
-
-    monkeypatch.setattr("hotpate.tools.audit.clusters.Clustering", Noiseless)
-    assert audit("--attack clustering", 50)["claim_refuted"]
+def test_repeated_votes_are_refuted_only_if_they_are_free(audit):
+    assert not audit("--attack looks --layout pooled", 300)["claim_refuted"]
+    assert audit("--attack looks --layout pooled --fault free-looks", 500)["claim_refuted"]
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ("--fault free-looks", "needs --attack looks"),
-        ("--attack looks --aggregator argmax", "no further looks"),
-        ("--attack clustering --aggregator sparse", "no --aggregator"),
-        ("--attack clustering --fault voted-only", "only the fault"),
+        ("--attack looks --aggregator argmax", "does not repeat its votes"),
+        ("--attack selection --aggregator sparse", "no --aggregator"),
+        ("--attack hostile-topics --fault voted-only", "only the fault"),
         ("--attack looks --end-to-end", "does not go with"),
     ],
 )
@@ -149,10 +124,10 @@ def test_a_broken_step_of_dp_sgd_is_caught(audit, fault):
 
 
 def test_hostile_topics_win_with_the_noise_off_and_not_with_it_on(audit):
-    facts = audit("--attack hostile-topics --epsilon 2", 1000)
+    found = audit("--attack hostile-topics --epsilon 2", 1000)
     won = {"without": 0, "with": 1}
-    assert facts["picked"]["noise_off"] == {"anchors": won, "candidates": won}
-    for rates in facts["picked"]["noise_on"].values():
+    assert found["picked"]["noise_off"] == {"anchors": won, "candidates": won}
+    for rates in found["picked"]["noise_on"].values():
         assert 0.03 < rates["with"] - rates["without"] < 0.2
-    assert not facts["claim_refuted"]
+    assert not found["claim_refuted"]
     assert audit("--attack hostile-topics --epsilon 2 --fault no-noise", 100)["claim_refuted"]
