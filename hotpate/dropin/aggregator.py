@@ -27,9 +27,9 @@ Answers = Label | list[Label]
 
 
 class Aggregator:
-    """Turns counts of votes into a class, or None, and charges its ledger for it.
+    """Privately picks a class from teachers' votes, and keeps track of the budget.
 
-    All that it ever returns is (ε, δ)-differentially private together. You must see to it that one
+    All of its answers together are (ε, δ)-differentially private. You must make sure that one
     person's data reaches one teacher at most, and that each teacher casts one vote a query.
 
     >>> aggregator = Aggregator("argmax", epsilon=4, teachers=500, classes=3)
@@ -37,20 +37,27 @@ class Aggregator:
     1
 
     Args:
-        name: guided, argmax, weighted, between, sparse, gnmax or threshold; or a `Mechanism`.
-        epsilon, delta: the budget. δ defaults to the ledger's, or else to 1e-6.
-        teachers: their number, which must be public; with layout="solo", a public estimate.
-        classes: their number, or a list of their names, which are then the answers. They must be
-            public and fixed beforehand, and never taken from the votes or the private labels.
-        layout: "pooled" if a person's data changes a teacher, "solo" if it adds one.
-        max_attempts: the number of queries. Gaussian noise is set so that all of them fit.
-        sigma: the noise on each count, which is gnmax's σ₂. If set, the budget may end early.
-        test_sigma: gnmax's σ₁, the noise on the test of the top count (default: 1.5 σ₂).
-        threshold: the votes that an answer needs. For gnmax it is T, and 0 gives plain GNMax.
-        individual_charging: for sparse on solo teachers, charge only those whose vote passed.
-        ledger: a file made by `hotpate ledger init`. The budget is reserved in it until the
-            aggregator is closed, used up or garbage-collected, or Python exits.
-        insecure_noise_seed: for tests; it voids all privacy.
+        name: the mechanism: guided, argmax, weighted, between, sparse, gnmax or threshold; or your
+            own `Mechanism`.
+        epsilon, delta: the budget for all answers. δ defaults to the ledger's, or else to 1e-6.
+        teachers: the number of teachers, which must be public. With layout="solo", give a public
+            estimate.
+        classes: the number of classes, or a list of their names, which are then the answers. They
+            must be public and fixed beforehand, never taken from the votes or the private labels.
+        layout: "pooled" if one person's data changes a teacher, or "solo" if it adds one.
+        max_attempts: the number of queries. Gaussian noise is set so that the budget covers all.
+        sigma: the standard deviation of the noise on each count, which is gnmax's σ₂. If you set
+            it, the budget may run out before the last query.
+        test_sigma: gnmax's σ₁, the noise on its test of the top count (default: 1.5 σ₂).
+        threshold: the minimum noisy count for an answer. For gnmax it is T; 0 gives plain GNMax.
+        individual_charging: with sparse and layout="solo", charge only the teachers whose class
+            passed the threshold.
+        ledger: a file made by `create_ledger`. The budget is reserved in it until the aggregator
+            is closed, used up or garbage-collected, or Python exits.
+        insecure_noise_seed: for tests only. It makes the noise repeatable, and removes all privacy.
+
+    Raises:
+        ValueError: for bad settings, a budget too small for one answer, or a full ledger.
     """
 
     @naming_arguments(aggregator="name")
@@ -116,11 +123,20 @@ class Aggregator:
         self._spent_at_close: Cost | None = None
 
     def __call__(self, counts: Any) -> Answers:
-        """The answer to [classes] counts, or a list of answers to [queries, classes].
+        """Answer one query, or several, from counts of votes.
 
-        Counts are in the order of `classes`, unless they carry its names, as a dict or a data frame
-        may. Raises BudgetExhausted when nothing more can be answered. If that happens inside a
-        list, the answers so far are kept and the rest are None, with a warning.
+        Args:
+            counts: [classes] for one query, or [queries, classes]. They are in the order of
+                `classes`, unless they carry the classes' names, as a dict or a data frame may.
+
+        Returns:
+            For each query a class, or None if the mechanism gives no answer. If the budget runs out
+            partway through the queries, the remaining answers are None, with a warning.
+
+        Raises:
+            BudgetExhausted: if the budget does not cover even the first query.
+            ValueError: for malformed counts, or with `individual_charging`. Nothing is spent.
+            RuntimeError: in a forked copy of the process that made the aggregator.
         """
         if self._settings.aggregation.individual_charging:
             raise ValueError(
@@ -134,10 +150,20 @@ class Aggregator:
         return self._answer_all(map(Histogram, values), len(values))
 
     def from_votes(self, votes: Any) -> Answers:
-        """The same from hard votes, [teachers] or [teachers, queries].
+        """Answer one query, or several, from each teacher's vote.
 
-        A vote is a class's name or position, and -1 or None is no vote. With individual charging,
-        each teacher must keep its row from call to call.
+        Args:
+            votes: [teachers] for one query, or [teachers, queries]. A vote is a class's name or
+                position; -1 or None abstains. With `individual_charging`, each teacher must keep
+                its row from call to call.
+
+        Returns:
+            The same as calling the aggregator with the counts of these votes.
+
+        Raises:
+            BudgetExhausted: if the budget does not cover even the first query.
+            ValueError: for malformed votes, or the wrong number of teachers. Nothing is spent.
+            RuntimeError: in a forked copy of the process that made the aggregator.
         """
         values = self._classes.votes(votes)
         self._check_voters(len(values))
@@ -163,14 +189,22 @@ class Aggregator:
         layout: Layout = "pooled",
         ledger: PathLike | None = None,
     ) -> float:
-        """The ε that your own (T, σ₁, σ₂) needs. It reads no data and spends nothing.
-
-        A gnmax aggregator with this `epsilon` lasts for `queries` queries, or until it has given
-        `answers` answers (default: one to every query). Choose both beforehand: the price of the
-        answers that a run turned out to give is no guarantee. The rest are as for `Aggregator`.
+        """Compute the ε that gnmax needs for your (T, σ₁, σ₂). It reads no data and spends nothing.
 
         >>> round(Aggregator.gnmax_epsilon(queries=500, sigma=40, threshold=0), 2)
         4.01
+
+        Args:
+            queries: how many queries the budget must cover.
+            answers: how many of them may be answered (default: all). Choose both numbers
+                beforehand: an ε for the answers that a run happened to give is no guarantee.
+            sigma, test_sigma, threshold, delta, layout, ledger: as for `Aggregator`.
+
+        Returns:
+            The `epsilon` with which a gnmax aggregator lasts for that many queries and answers.
+
+        Raises:
+            ValueError: for bad settings.
         """
         settings = Settings.of(epsilon=1, delta=delta, layout=layout)
         queries = checked("queries", COUNT, queries)
@@ -186,13 +220,20 @@ class Aggregator:
         return epsilon_to_cover(cost, settings, ledger)
 
     def data_dependent_epsilon(self, counts: Any) -> DataDependent:
-        """Papernot et al.'s (2018) expected ε of gnmax on these counts. It is PRIVATE DATA.
+        """Compute the expected, data-dependent ε of gnmax (Papernot et al., 2018): PRIVATE DATA.
 
-        It comes from exact counts, so publishing it, or choosing a setting by it, leaks. It changes
-        neither the receipt nor the ledger, and buys no further answers.
+        The figure comes from exact counts, so publishing it, or choosing a setting by it, leaks.
+        It changes neither the receipt nor the ledger, and buys no further answers.
 
-        The result has `epsilon`; `papers_epsilon`, by the paper's looser conversion from Rényi
-        divergence; `data_independent_epsilon`; `delta`; `expected_answers`; and `warning`.
+        Args:
+            counts: [classes] or [queries, classes], as for calling the aggregator.
+
+        Returns:
+            An object with `epsilon`; `papers_epsilon`, by the paper's looser conversion from Rényi
+            divergence; `data_independent_epsilon`; `delta`; `expected_answers`; and `warning`.
+
+        Raises:
+            ValueError: for malformed counts, or an aggregator that is not gnmax with noise.
         """
         mechanism = self._mechanism
         if type(mechanism) is not GNMax or not mechanism.sigma:
@@ -202,7 +243,7 @@ class Aggregator:
 
     @property
     def receipt(self) -> dict[str, Any]:
-        """The promise, the parameters and what has been spent. It is safe to publish."""
+        """A dict of the guarantee, the parameters and the budget spent. It is safe to publish."""
         budget, settings = self._spending.budget, self._settings
         return {
             "private": settings.privacy.is_private,
@@ -221,13 +262,13 @@ class Aggregator:
         }
 
     def close(self) -> None:
-        """Free the budget that is unspent, and the ledger's file. Every charge is already in it."""
+        """Return the unspent budget to the ledger, and close the ledger's file."""
         self._spent_at_close = self._spent_at_close or self._spending.run.spent()
         self._spending.close()
 
     def _check_voters(self, voters: Any) -> None:
-        # With its axes swapped, an array would have each answer reveal one teacher.
-        # The number of solo teachers is private, so there it must not cause an error.
+        # This catches swapped axes, with which each answer would reveal one teacher's votes.
+        # Solo teachers are not checked, since an error would reveal their private number.
         if self._settings.aggregation.layout == "pooled" and np.any(
             voters != self._mechanism.teachers
         ):
@@ -260,7 +301,7 @@ class Aggregator:
 def _checked_test(
     kind: type[Mechanism], test_sigma: float | None, threshold: float | None
 ) -> tuple[float | None, float | None]:
-    """σ₁ and T. Only gnmax can do without its threshold."""
+    """Checks and returns σ₁ and T. Only gnmax allows T = 0, which turns its test off."""
     if threshold is not None:
         threshold = checked(
             "threshold", PENALTY if issubclass(kind, GNMax) else POSITIVE, threshold

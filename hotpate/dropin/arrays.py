@@ -16,22 +16,31 @@ from hotpate.teachers.errors import InputError
 
 _TILE_VALUES = 2**17  # fits in the processor's cache
 _TILES_WORTH_THREADS = 32
-_MOST_THREADS = 8  # beyond which memory is the limit
+_MOST_THREADS = 8  # with more, memory bandwidth is the limit
 
-# Given a number of queries and a float type, returns what turns a tile of them into votes.
+# Takes a number of queries and a float type. Returns a function from a tile to its votes.
 Voter = Callable[[int, Any], Callable[[Floats], Votes]]
 
 
 def count_votes(votes: Any, classes: int | Sequence[str]) -> NDArray[np.int64]:
-    """Counts of hard votes: [teachers] gives [classes], [teachers, queries] [queries, classes].
-
-    -1 or None is no vote. `classes` is their number or their names. It must be public, and not
-    taken from the votes.
+    """Count the votes for each class. The counts are exact, so pass them to an `Aggregator`.
 
     >>> count_votes([2, 0, 2, -1], classes=4).tolist()
     [1, 0, 2, 0]
     >>> count_votes(["dog", None, "dog"], classes=["cat", "dog"]).tolist()
     [0, 2]
+
+    Args:
+        votes: [teachers] or [teachers, queries]. A vote is a class's name or position; -1 or None
+            abstains.
+        classes: the number of classes, or a list of their names. It must be public, and not taken
+            from the votes.
+
+    Returns:
+        An array of counts, [classes] or [queries, classes].
+
+    Raises:
+        ValueError: for bad `classes`, a wrong shape, or a vote that is not among the classes.
     """
     declared = Classes.of(classes)
     values, count = declared.votes(votes), declared.count
@@ -63,8 +72,8 @@ class Distributions:
     def vote(self, voter: Voter) -> Votes:
         teachers, queries, classes = self._array.shape
         votes = np.empty((teachers, queries), dtype=np.int64)
-        # The queries in a tile do not depend on the number of teachers, and so nor does the
-        # shared randomness.
+        # A tile's width must not depend on the number of teachers. The shared randomness is drawn
+        # tile by tile, so one more teacher could otherwise change the others' votes.
         width = max(1, _TILE_VALUES // classes)
         for query in range(0, queries, width):
             columns = slice(query, min(queries, query + width))

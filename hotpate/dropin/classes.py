@@ -15,7 +15,7 @@ from hotpate.teachers.backends.reductions import NO_VOTE, Votes
 
 
 def _keys(counts: Any) -> list[Any]:
-    """Those of a mapping or a series, or a table's columns. An array has none."""
+    """The keys of a mapping or a series, or the columns of a table. An array has none."""
     if hasattr(counts, "keys"):
         return list(counts.keys())
     return list(getattr(counts, "column_names", getattr(counts, "columns", ())))
@@ -44,7 +44,7 @@ class Classes:
         return position if self.names is None else self.names[position]
 
     def votes(self, votes: Any) -> Votes:
-        """As positions, [teachers] or [teachers, queries]."""
+        """Checks votes, and returns them as class positions: [teachers] or [teachers, queries]."""
         values = as_numpy(votes)
         if values.ndim not in (1, 2):
             raise ValueError("votes must be [teachers] or [teachers, queries]")
@@ -78,7 +78,7 @@ class Classes:
         return positions
 
     def counts(self, counts: Any) -> NDArray[np.int64]:
-        """As [classes] or [queries, classes]. Counts that carry names are put in order by them."""
+        """Checks counts, and returns [classes] or [queries, classes], in the declared order."""
         keys = _keys(counts)
         if self.names is not None and any(isinstance(key, str) for key in keys):
             if not set(keys) <= set(self.names):

@@ -38,18 +38,30 @@ def noisy_max(
     layout: Layout = "pooled",
     ledger: PathLike | None = None,
 ) -> NDArray[np.int64]:
-    """Classic PATE's call: [teachers, samples, classes] in, one label for each sample out.
+    """Label each sample with the class that has the most noisy votes, as classic PATE does.
 
-    Each teacher votes for its top class, so probabilities serve as well as logits. With a
-    `sampler` it votes from the softmax of its logits instead.
-
-    Give `epsilon` to have Gaussian noise set so that all the labels together cost that much. Or
-    give `lap_scale` for the classic Laplace noise, and the ε that it costs is logged as a warning:
-    once, and again only if a later call at that scale costs more. Each call has a budget of its
-    own, so calls add up; `ledger` keeps the total.
+    Give exactly one of `lap_scale` and `epsilon`. Each call has a separate budget, so the costs of
+    several calls add up; pass `ledger` to keep the total.
 
     >>> noisy_max(np.tile([[0.1, 0.9], [0.8, 0.2]], (500, 1, 1)), epsilon=1).tolist()
     [1, 0]
+
+    Args:
+        logits: [teachers, samples, classes]. Each teacher votes for its top class, so without a
+            `sampler` probabilities serve as well.
+        lap_scale: the scale of classic PATE's Laplace noise. The ε that it costs is logged as a
+            warning: once, and again only if a later call at that scale costs more.
+        epsilon: the budget for all the labels together. Gaussian noise is set to fit it.
+        delta: the δ of the guarantee. It defaults to the ledger's, or else to 1e-6.
+        sampler: if given, each teacher votes with a draw from the softmax of its logits.
+        layout: "pooled" if one person's data changes a teacher, or "solo" if it adds one.
+        ledger: a file made by `create_ledger`, to which the call is charged.
+
+    Returns:
+        An array with the position of one class for each sample.
+
+    Raises:
+        ValueError: for bad logits or settings, or a ledger that has too little budget left.
     """
     if (lap_scale is None) == (epsilon is None):
         raise SettingsError("give noisy_max either lap_scale or epsilon")
@@ -83,7 +95,7 @@ def noisy_max(
 
 
 def _warn_once(scale: float, labels: int, spending: Spending) -> None:
-    """A loop over batches is told once, but no call costs more than the ε that was told."""
+    """Logs the call's ε, unless an earlier call at this scale has logged one as large."""
     epsilon, delta = spending.budget.epsilon, spending.budget.delta
     if epsilon > _logged.get(key := (scale, spending.unit, delta), 0):
         _logged[key] = epsilon

@@ -1,6 +1,6 @@
 """The data-dependent analysis of GNMax, by Papernot et al. (2018).
 
-It reads exact counts, so its result is private. Nothing here is given an account or a receipt.
+It reads exact counts, so its result is private. It touches no ledger and no receipt.
 
 A step that is ρ-zCDP has Rényi divergence αρ at order α. If, on these counts, it gives anything but
 its likeliest outcome with probability q at most, their Theorem 6 has a smaller bound for small q.
@@ -33,7 +33,7 @@ class DataDependent:
 
 
 def analyse(mechanism: GNMax, counts: NDArray[np.int64], delta: float) -> DataDependent:
-    """For [queries, classes]. As in the paper, an answer counts by its chance of being given."""
+    """`counts` is [queries, classes]. As in the paper, each answer is weighted by its chance."""
     from dp_accounting.rdp import compute_epsilon  # slow to import
     from scipy.special import log_ndtr
 
@@ -50,7 +50,7 @@ def analyse(mechanism: GNMax, counts: NDArray[np.int64], delta: float) -> DataDe
     independent = epsilon_of(len(counts) * test + answers * answer, delta)
     return DataDependent(
         warning=PRIVATE_DATA,
-        # Both are bounds, and the accountant tries more orders.
+        # Both are upper bounds. The independent one can be less, as it tries more orders.
         epsilon=min(independent, float(compute_epsilon(ORDERS, divergence, delta)[0])),
         papers_epsilon=float((divergence - math.log(delta) / (ORDERS - 1)).min()),
         data_independent_epsilon=independent,
@@ -72,7 +72,7 @@ def log_upset(counts: NDArray[np.int64], sigma: float) -> Floats:
 def renyi_bound(log_q: float, rho: float, orders: Floats) -> Floats:
     """Theorem 6 at each order, or αρ where that is less or the theorem does not apply.
 
-    It draws on the divergences at two higher orders, which are those of their Proposition 10.
+    The theorem uses the divergences at two higher orders, chosen as in the paper's Proposition 10.
     """
     usual, lower = orders * rho, math.sqrt(-log_q / rho)
     upper = lower + 1

@@ -13,15 +13,33 @@ from hotpate.teachers.backends.reductions import Floats, Votes
 
 class Sampler(ABC):
     def votes(self, probs: Any, *, logits: bool = False) -> Votes:
-        """One class for each teacher and query. Votes are private: pass them to an aggregator.
+        """Draw each teacher's vote. Votes are private, so pass them to an `Aggregator`.
 
-        `probs` is a NumPy or torch array, [teachers, classes] or [teachers, queries, classes], of
-        probabilities or, if `logits` is true, of logits. The result lacks the last axis.
+        Args:
+            probs: a NumPy or torch array of probabilities, [teachers, classes] or
+                [teachers, queries, classes].
+            logits: true if `probs` holds logits instead.
+
+        Returns:
+            The positions of the classes that were drawn, [teachers] or [teachers, queries].
+
+        Raises:
+            ValueError: for a wrong shape, or a row that is not a distribution.
         """
         return self._draw(Distributions(probs, logits))
 
     def histogram(self, probs: Any, *, logits: bool = False) -> NDArray[np.int64]:
-        """The counts of `votes`, as [classes] or [queries, classes]. They are private too."""
+        """Draw votes and count them. Counts are private, so pass them to an `Aggregator`.
+
+        Args:
+            probs, logits: as for `votes`.
+
+        Returns:
+            The number of votes for each class, [classes] or [queries, classes].
+
+        Raises:
+            ValueError: for a wrong shape, or a row that is not a distribution.
+        """
         distributions = Distributions(probs, logits)
         return count_votes(self._draw(distributions), distributions.classes)
 
@@ -32,11 +50,14 @@ class Sampler(ABC):
 class CoordinatedSampler(Sampler):
     """Hot PATE: for each query, all teachers vote with one fresh, shared Gumbel vector.
 
-    That vector may be public, so `seed` costs no privacy.
+    Each vote still follows its teacher's distribution, but similar teachers agree far more often.
 
     >>> counts = CoordinatedSampler().histogram(np.full((100, 1000), 0.001))
     >>> int(counts.max())
     100
+
+    Args:
+        seed: for the Gumbel vectors. They may be public, so a fixed seed costs no privacy.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -55,10 +76,10 @@ class CoordinatedSampler(Sampler):
 
 
 class IndependentSampler(Sampler):
-    """Cold PATE: each teacher draws by itself.
+    """Classic ("cold") PATE: each teacher draws its vote independently of the others.
 
-    The draws are secret, so there is no seed. Given a public one, one more teacher would shift
-    every later teacher to another draw, and move many votes.
+    It takes no seed, because the draws must be secret. With a public seed, adding one teacher would
+    shift every later teacher to another draw, and change many votes.
 
     >>> counts = IndependentSampler().histogram(np.full((100, 1000), 0.001))
     >>> bool(counts.max() < 10)

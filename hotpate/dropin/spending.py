@@ -1,4 +1,4 @@
-"""One mechanism, open on a ledger, for one process."""
+"""Connects one mechanism to a ledger, for use by one process."""
 
 import gc
 import os
@@ -22,27 +22,28 @@ _UNITS = {"pooled": "one teacher replaced", "solo": "one teacher added or remove
 
 
 class Spending:
-    """Its budget stays reserved for as long as it can still be charged."""
+    """Runs a mechanism, and keeps its budget reserved for as long as it can still be charged."""
 
     def __init__(self, settings: Settings, ledger: PathLike | None) -> None:
         self.unit = _UNITS[settings.aggregation.layout]
         try:
             self._ledger, self.budget = open_ledger(settings, ledger, self.unit)
         except ValueError:
-            gc.collect()  # an aggregator that nothing can reach may still hold the room
+            gc.collect()  # an unreachable aggregator may still be reserving the budget
             self._ledger, self.budget = open_ledger(settings, ledger, self.unit)
         self._noise = Noise(settings.privacy.insecure_noise_seed)
         self._process, self._lock = os.getpid(), threading.Lock()
         self._is_shared = ledger is not None and self._ledger.budget.is_finite
         self._finalizer: weakref.finalize[..., Spending] | None = None
-        self._most: Cost | None = None  # that it can be charged, while it has not been
+        # The most that the mechanism can charge. Once that is spent, the reservation is freed.
+        self._full_cost: Cost | None = None
 
     def start(self, mechanism: Mechanism) -> None:
         self.run = self._ledger.start_run(self.budget, self.unit)
         end = partial(_end_abandoned, self.run, self._process)
         self._finalizer = weakref.finalize(self, outside_transactions, end)
         if self._is_shared and isinstance(mechanism, BuiltIn) and is_built_in(type(mechanism)):
-            self._most = mechanism.cost
+            self._full_cost = mechanism.cost
         self._session = mechanism.open(self.run.cohort_account(0), self._noise)
 
     def release(self, histogram: Histogram) -> Answer:
@@ -53,9 +54,9 @@ class Spending:
             )
         with self._lock:
             answer = self._session.release(histogram, Step())
-            if self._most is not None and self._most.within(self.run.spent()):
+            if self._full_cost is not None and self._full_cost.within(self.run.spent()):
                 self.run.end()
-                self._most = None
+                self._full_cost = None
             return answer
 
     def close(self) -> None:
@@ -66,7 +67,7 @@ class Spending:
 
 
 def epsilon_to_cover(cost: Cost, settings: Settings, ledger: PathLike | None) -> float:
-    """An ε whose budget just covers `cost`. A ledger has its own δ, and sets some of it aside."""
+    """Returns an ε that just covers `cost`. It depends on the ledger, which sets some δ aside."""
     rho = cost.rho * (1 + 1e-6)
     if ledger is None:
         return max(1e-6, settings.budget().epsilon_for(rho))
@@ -75,7 +76,7 @@ def epsilon_to_cover(cost: Cost, settings: Settings, ledger: PathLike | None) ->
 
 
 def _end_abandoned(run: Run, process: int) -> None:
-    """A forked copy leaves the reservation to its parent. One that stays by error is safe."""
+    """Frees a reservation, except in a forked child. If that fails, it stays, which is safe."""
     if os.getpid() == process:
         with closing(run.ledger), suppress(LedgerError):
             run.end()

@@ -13,6 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hotpate
 from hotpate.cli import main
+from hotpate.config.base import CURVES, DISTIL, EVALUATE, EXPAND, GENERATE, INSPECT, PLAN
+from hotpate.config.commands import options_of
+from hotpate.config.kinds import flag
 from hotpate.config.settings import OPTIONS
 from hotpate.tools.sign_off import attacker_bounds, identifiers
 
@@ -32,8 +35,43 @@ def run(tiny_folder, tmp_path, monkeypatch):
 
 def test_every_option_shows_in_the_signature_and_the_help():
     assert OPTIONS.keys() <= inspect.signature(hotpate.generate).parameters.keys()
-    assert "num_records: records to write" in hotpate.generate.__doc__
+    assert "num_records: how many records to write" in hotpate.generate.__doc__
     assert re.fullmatch(r"\d+\.\d+.*", hotpate.__version__)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    {
+        "generate": GENERATE,
+        "plan": PLAN,
+        "inspect": INSPECT,
+        "evaluate": EVALUATE,
+        "expand": EXPAND,
+        "distil": DISTIL,
+        "curves": CURVES,
+    }.items(),
+)
+def test_a_declared_option_is_both_a_flag_and_a_keyword(name, command, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    flags = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
+    function = getattr(hotpate, name)
+    for option in options_of(command):
+        assert flag(option) in flags
+        assert option in inspect.signature(function).parameters
+        assert f"\n    {option}: " in function.__doc__
+    with pytest.raises(TypeError, match=f"hotpate.{name} has no option 'colour'"):
+        function(colour="red")
+
+
+@pytest.mark.parametrize("name", [name for name in hotpate.__all__ if name.islower()])
+def test_a_public_function_documents_its_arguments_result_and_errors(name):
+    function = getattr(hotpate, name)
+    text, signature = inspect.getdoc(function), inspect.signature(function)
+    entries = ", ".join(re.findall(r"^    ([\w, ]+): ", text, re.MULTILINE)).split(", ")
+    assert signature.parameters.keys() <= set(entries)
+    assert ("\nReturns:\n" in text) == (signature.return_annotation is not None)
+    assert "\nRaises:\n" in text
 
 
 def test_errors_suggest_and_name_arguments_and_columns(run):
@@ -102,7 +140,7 @@ def test_identifiers_are_found_and_years_and_dates_are_not():
     text = "Ask jo.b@mail.example.org, +44 20 7946 0958 or (555) 010-4477 "
     text += "on (2024-03-01) (1990-1995), "
     text += "SSN 078-05-1120, order AB-20391 and 884213 for $1,200"
-    found = {each: kind.split()[0] for each, kind, _ in identifiers([text])}
+    found = {match: kind.split()[0] for match, kind, _ in identifiers([text])}
     assert found == {
         "jo.b@mail.example.org": "e-mail",
         **dict.fromkeys(["+44 20 7946 0958", "(555) 010-4477"], "phone"),
