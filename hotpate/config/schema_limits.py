@@ -42,7 +42,7 @@ def _too_many_parts() -> SettingsError:
 
 
 def refuse_if_large(value: Schema) -> None:
-    """Of the plain JSON, before anything walks it by recursion."""
+    """Limits the size and depth of the plain JSON, before any recursive function reads it."""
     pending: list[tuple[Any, int]] = [(value, 1)]
     keys = values = 0
     while pending:
@@ -58,7 +58,7 @@ def refuse_if_large(value: Schema) -> None:
 
 
 def refuse_if_costly(schema: Schema, check: Callable[[Schema], None]) -> None:
-    """`check` raises if a subschema is no JSON Schema."""
+    """Limits the work that the schema implies. `check` raises for an invalid subschema."""
     parts, applied_in_all, items_in_all = _Parts(schema, check), 0, 0
     for part in parts.all:
         applied = list(islice(parts.applied_with(part), MAX_PARTS_OF_A_VALUE + 1))
@@ -88,7 +88,7 @@ def least_characters(schema: Schema) -> int:
 
 
 def _once_per_part(measure: Callable[["_Parts", Schema], float]) -> Callable[..., float]:
-    """Also ends recursion: a part counts as 1 within itself, as do `true` and `false`."""
+    """Caches a measure. A part within itself counts as 1, which ends recursive schemas."""
 
     def measured(parts: "_Parts", part: Any) -> float:
         if not isinstance(part, dict):
@@ -138,7 +138,7 @@ class _Parts:
         self.all = list(found.values())
 
     def applied_with(self, part: Schema, depth: int = 1) -> Iterator[Schema]:
-        """The part and those that test the same value, each as often as it does."""
+        """Yields `part`, and every subschema that it applies to the same value, with repeats."""
         if depth > MAX_DEPTH:
             raise too_deep()
         yield part
@@ -152,7 +152,7 @@ class _Parts:
 
     @_once_per_part
     def expanded_size(self, part: Schema) -> float:
-        """llguidance copies the target of a $ref that it has to merge with other keywords."""
+        """Counts parts as llguidance does: it copies a $ref's target to merge it with others."""
         is_merged = "allOf" in part or len(part.keys() - _ANNOTATIONS) > 1
         applied = self.applied_with(part) if is_merged else ()
         copied = _dicts([self._targets.get(id(other)) for other in applied])

@@ -14,7 +14,8 @@ from hotpate.teachers.data.tables import read_text
 from hotpate.teachers.errors import InputError
 
 Schema = dict[str, Any]
-Demands = Mapping[str, Schema | None]  # on fields, beyond their schema; None leaves one out
+# An extra schema that each named field must also meet. None means that the field is left out.
+Demands = Mapping[str, Schema | None]
 
 _ONE_LINE: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
@@ -26,7 +27,7 @@ def is_schema(given: Any) -> bool:
 
 
 def load_schema(given: Any) -> Schema:
-    """From a file, a dict or a Pydantic model. One that cannot be enforced is refused."""
+    """Reads a schema from a file, a dict or a Pydantic model. Refuses an unenforceable one."""
     from jsonschema import SchemaError
 
     if hasattr(given, "model_json_schema"):
@@ -84,12 +85,12 @@ def validator_of(schema: Schema) -> Any:
     from jsonschema import validators
     from referencing import Registry
 
-    # Without a registry of its own it would fetch a $ref from the network.
+    # Without an empty registry, the validator would fetch a $ref from the network.
     return validators.validator_for(schema)(schema, registry=Registry())
 
 
 def _record_of(schema: Schema) -> Any:
-    """Pydantic puts a recursive model's own properties behind a $ref."""
+    """Follows a top-level $ref, behind which Pydantic puts a recursive model's properties."""
     kind, _, name = str(schema.get("$ref")).removeprefix("#/").partition("/")
     return schema.get(kind, {}).get(name, schema)
 
@@ -104,22 +105,29 @@ def schema_of_columns(columns: tuple[str, ...]) -> Schema:
     return {"type": "object", "properties": texts, "required": list(columns)}
 
 
-def grammar_of(schema: Schema, demands: Demands | None = None, first: bool = False) -> str:
-    """Fields must also meet the `demands` on them. With `first`, those are written, and first."""
+def grammar_of(schema: Schema, constraints: Demands | None = None, first: bool = False) -> str:
+    """Returns llguidance's grammar for `schema`, in which fields also meet their `constraints`.
+
+    With `first`, the constrained fields are required, and are written before the others.
+    """
     from llguidance import LLMatcher
 
-    is_combined = '"allOf"' in json.dumps(schema)  # closed parts would contradict each other
+    is_combined = '"allOf"' in json.dumps(
+        schema
+    )  # closing each part of an allOf would forbid all keys
     closed = schema if is_combined else _closed(schema)
-    if demands:
-        closed = _narrowed(closed, demands, first)
+    if constraints:
+        closed = _narrowed(closed, constraints, first)
     return LLMatcher.grammar_from_json_schema(closed, overrides=_ONE_LINE)
 
 
-def _narrowed(schema: Schema, demands: Demands, first: bool) -> Schema:
+def _narrowed(schema: Schema, constraints: Demands, first: bool) -> Schema:
     record = _record_of(schema)
     required = {*record.get("required", ())}
-    parts = {n: p for n, p in record["properties"].items() if demands.get(n, True) or n in required}
-    narrow = {name: {"allOf": [parts[name], demand]} for name, demand in demands.items() if demand}
+    parts = {
+        n: p for n, p in record["properties"].items() if constraints.get(n, True) or n in required
+    }
+    narrow = {name: {"allOf": [parts[name], extra]} for name, extra in constraints.items() if extra}
     leading = narrow if first else {}
     shared = {key: schema[key] for key in schema.keys() & {"$defs", "definitions"}}
     fields = {"properties": leading | parts | narrow, "required": [*required | leading.keys()]}
@@ -127,14 +135,14 @@ def _narrowed(schema: Schema, demands: Demands, first: bool) -> Schema:
 
 
 def _closed(schema: Any) -> Any:
-    """A model would invent further keys, so an object gets only those that it lists."""
+    """Forbids keys that an object's schema does not list, since a model would invent some."""
     if not isinstance(schema, dict):
-        return [_closed(each) for each in schema] if isinstance(schema, list) else schema
+        return [_closed(part) for part in schema] if isinstance(schema, list) else schema
     result = {"type": "object", **schema} if "properties" in schema else dict(schema)
     if "properties" in schema and schema.keys() & {"anyOf", "oneOf", "$ref"}:
         return result
     for key in schema.keys() & _SCHEMAS_BY_NAME:
-        result[key] = {name: _closed(each) for name, each in schema[key].items()}
+        result[key] = {name: _closed(part) for name, part in schema[key].items()}
     for key in schema.keys() & _SCHEMAS_WITHIN:
         result[key] = _closed(schema[key])
     if "properties" in schema and set(schema.get("required", ())) <= schema["properties"].keys():

@@ -10,7 +10,8 @@ import numpy as np
 
 from hotpate.config.shape import ShapeOptions
 
-_MOST_KINDS, _SHARE_OF_KINDS = 40, 0.8  # a text is a category if so few values cover so much
+# A text field counts as categorical if its 40 commonest values cover 80% of the records.
+_MOST_KINDS, _SHARE_OF_KINDS = 40, 0.8
 _MOST_WORDS, _MOST_SHOWN = 4, 6
 _BINS = 15
 
@@ -19,12 +20,12 @@ Shares = dict[str, float]
 
 def _flat(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for name, each in value.items():
-            yield from _flat(each, f"{path}.{name}" if path else name)
+        for name, item in value.items():
+            yield from _flat(item, f"{path}.{name}" if path else name)
     elif isinstance(value, list):
         yield f"{path}, items", len(value)
-        for each in value:
-            yield from _flat(each, path)
+        for item in value:
+            yield from _flat(item, path)
     else:
         yield path, value
 
@@ -49,16 +50,16 @@ def _is_number(value: Any) -> bool:
 
 
 def _classifier(real: Sequence[Any]) -> Callable[[Any], str]:
-    """A value's class: itself, a round range of numbers, or a range of lengths."""
+    """Returns a function from a value to its bin: itself, a range of numbers, or of lengths."""
     common = Counter(map(str, real)).most_common(_MOST_KINDS)
     are_short = all(len(name.split()) <= _MOST_WORDS for name, _ in common)
     is_category = are_short and sum(count for _, count in common) >= _SHARE_OF_KINDS * len(real)
     if all(map(_is_number, real)) and len(common) > _BINS:
         return _ranges(real, "")
-    if is_category or not all(isinstance(each, str) for each in real):
+    if is_category or not all(isinstance(text, str) for text in real):
         known = {name for name, _ in common}
         return lambda value: str(value) if str(value) in known else "other"
-    by_length = _ranges([len(each.split()) for each in real], " words")
+    by_length = _ranges([len(text.split()) for text in real], " words")
     return lambda value: by_length(len(str(value).split()))
 
 
@@ -86,9 +87,9 @@ def distributions(texts: Sequence[str], shape: ShapeOptions) -> dict[str, Shares
     return {name: _shares(values, _classifier(values)) for name, values in fields.items()}
 
 
-def compared(own: Sequence[str], real: Sequence[str], shape: ShapeOptions) -> dict[str, Any]:
-    """For each field, both sets' shares and their distance in total variation."""
-    fields, result = values_by_field(own, shape), {}
+def compared(synthetic: Sequence[str], real: Sequence[str], shape: ShapeOptions) -> dict[str, Any]:
+    """For each field: its synthetic and real distributions, and their total variation distance."""
+    fields, result = values_by_field(synthetic, shape), {}
     for name, values in values_by_field(real, shape).items():
         classify = _classifier(values)
         theirs, ours = _shares(values, classify), _shares(fields.get(name, ()), classify)

@@ -1,4 +1,4 @@
-"""How a file is read, for its owner's eyes. It is exact, and so nothing here may be released."""
+"""Shows the data's owner how a file is read. It adds no noise, so none of it may be released."""
 
 import bisect
 import math
@@ -21,11 +21,12 @@ from hotpate.teachers.prompts.partition import teachers_of, units_by_label
 from hotpate.tools.fields import distributions
 
 _PROMPTS_SHOWN = 2
-_KEY = bytes(32)  # a run has a secret one, so its pools and its ties between labels will differ
+# A real run hashes with a secret key, so its pools and its ties between labels will differ.
+_KEY = bytes(32)
 
 
 def inspect(data: Data, given: dict[str, Any]) -> dict[str, Any]:
-    """Unlike `generate`, it needs neither --labels nor --describe."""
+    """Returns what `inspect --json` prints. It needs neither --labels nor --describe."""
     settings = Settings.of(epsilon=math.inf, **choose_aggregator(given).options)
     settings = settings.but(describe=settings.prompt.describe or "<your description>")
     if settings.data.labels:
@@ -34,7 +35,7 @@ def inspect(data: Data, given: dict[str, Any]) -> dict[str, Any]:
     with Progress(quiet=False).waiting("Reading") as tick:
         reading = read(data, settings, tick)
     units = units_by_label(reading.records, settings.data.labels, _KEY)
-    used = sum(len(unit.texts) for each in units.values() for unit in each)
+    used = sum(len(unit.texts) for members in units.values() for unit in members)
     labels = Counter(dict.fromkeys(settings.data.labels or (), 0))
     labels.update(record.label for record in reading.records if record.label is not None)
     roles = [
@@ -63,17 +64,17 @@ def inspect(data: Data, given: dict[str, Any]) -> dict[str, Any]:
         "labels": dict(labels),
         "shape": settings.shape.name,
         "fields": distributions([record.text for record in reading.records], settings.shape),
-        **_prompt_facts(settings, templates, units),
+        **_inspect_prompts(settings, templates, units),
         "records": [{role: getattr(record, role) for role in roles} for record in reading.records],
     }
 
 
-def _prompt_facts(settings: Settings, templates: Templates, units: Units) -> dict[str, Any]:
+def _inspect_prompts(settings: Settings, templates: Templates, units: Units) -> dict[str, Any]:
     try:
-        facts, tokenizer = open_tokenizer(settings.engine)
-    except InputError as error:  # how the file is read is worth seeing even so
+        model_facts, tokenizer = open_tokenizer(settings.engine)
+    except InputError as error:  # the rest of the inspection is still useful
         return {"cut_short": None, "prompts": [], "model_problem": str(error)}
-    builders = prompt_builders(settings, templates, tokenizer, facts)
+    builders = prompt_builders(settings, templates, tokenizer, model_facts)
     cut_short, prompts = 0, []
     for label, members in units.items():
         teachers = [unit.texts for unit in members]
@@ -87,6 +88,7 @@ def _prompt_facts(settings: Settings, templates: Templates, units: Units) -> dic
 
 
 def _not_read_whole(builder: PromptBuilder, texts: Sequence[str]) -> int:
+    """How many of one teacher's texts are cut short or left out of its prompt."""
     if builder.fits(texts):
         return 0
     lengths = range(1, len(texts) + 1)

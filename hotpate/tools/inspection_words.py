@@ -1,4 +1,4 @@
-"""An inspection in words."""
+"""The result of `inspect` as text for a terminal."""
 
 import textwrap
 from itertools import takewhile
@@ -16,8 +16,8 @@ _LEFT_OUT = {
 _MOST_LISTED = 20
 
 
-def describe_inspection(facts: dict[str, Any]) -> str:
-    return printable(_describe(facts))
+def describe_inspection(found: dict[str, Any]) -> str:
+    return printable(_describe(found))
 
 
 def _listed(items: list[str]) -> str:
@@ -30,34 +30,34 @@ def _shared_lines(prompts: list[str]) -> str:
     return "\n".join(row[0] for row in takewhile(lambda row: len(set(row)) == 1, rows))
 
 
-def _describe(facts: dict[str, Any]) -> str:
-    counts, is_by_user = facts["counts"], facts["unit"] == "user"
-    lines = [facts["warning"], "", f"Format: {facts['format']}"]
-    if facts["columns"]:
-        columns = _listed([repr(name) for name in facts["columns"]])
-        where = f"; the text is in {facts['text_column']!r}" * bool(facts["text_column"])
+def _describe(found: dict[str, Any]) -> str:
+    counts, is_by_user = found["counts"], found["unit"] == "user"
+    lines = [found["warning"], "", f"Format: {found['format']}"]
+    if found["columns"]:
+        columns = _listed([repr(name) for name in found["columns"]])
+        where = f"; the text is in {found['text_column']!r}" * bool(found["text_column"])
         lines.append(f"Columns: {columns}{where}")
-    if facts["needs_a_unit"]:
-        unused = _listed([repr(name) for name in facts["unused_columns"]])
+    if found["needs_a_unit"]:
+        unused = _listed([repr(name) for name in found["unused_columns"]])
         lines.append(f"Unused: {unused}. So generate needs --user-column NAME or --unit row.")
     lines.append(
         f"Records: {counts['records']:,}" + f", from {counts['units']:,} users" * is_by_user
     )
-    if facts["labels"]:
-        lines.append("Labels: " + _listed([f"{k!r} {n:,}" for k, n in facts["labels"].items()]))
+    if found["labels"]:
+        lines.append("Labels: " + _listed([f"{k!r} {n:,}" for k, n in found["labels"].items()]))
     lines += [f"Left out: {counts[k]:,} that {why}" for k, why in _LEFT_OUT.items() if counts[k]]
     if counts["repeated"] and not is_by_user:
         lines.append(
             f"Repeats: {counts['repeated']:,}. Each counts as another person; see --user-column."
         )
-    lines += [f"Field {name}: {commonest(shares)}" for name, shares in facts["fields"].items()]
-    lines += [f"  {textwrap.shorten(r['text'][:400], 90)}" for r in facts["records"][:3]]
-    if facts["model_problem"]:
-        return "\n".join([*lines, f"No prompts can be shown: {facts['model_problem']}"])
-    lines.append(f"Cut short by --max-record-tokens or the model's context: {facts['cut_short']:,}")
+    lines += [f"Field {name}: {commonest(shares)}" for name, shares in found["fields"].items()]
+    lines += [f"  {textwrap.shorten(r['text'][:400], 90)}" for r in found["records"][:3]]
+    if found["model_problem"]:
+        return "\n".join([*lines, f"No prompts can be shown: {found['model_problem']}"])
+    lines.append(f"Cut short by --max-record-tokens or the model's context: {found['cut_short']:,}")
     # Lines that the prompts share are shown once.
-    shared = _shared_lines(facts["prompts"])
-    for number, prompt in enumerate(facts["prompts"], 1):
+    shared = _shared_lines(found["prompts"])
+    for number, prompt in enumerate(found["prompts"], 1):
         text = prompt if number == 1 else "…" * bool(shared) + prompt.removeprefix(shared)
         lines += ["", f"Prompt {number}:", textwrap.indent(text, "  | ", lambda _: True)]
     return "\n".join(lines)

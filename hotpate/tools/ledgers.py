@@ -1,4 +1,4 @@
-"""A dataset's ledger, as its owner makes and reads it."""
+"""Creates, finds and describes ledgers, for the `ledger` commands."""
 
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +26,7 @@ def create_ledger(file: PathLike, epsilon: float, delta: float, delta_extra: flo
 
 
 def find_ledger(file: PathLike) -> PathLike:
-    """`file` is a ledger, or a dataset that has one by default."""
+    """Returns the default ledger's path if `file` is a dataset, and otherwise `file` itself."""
     default = DefaultLedger.of(file)
     assert default is not None
     if default.path.exists():
@@ -41,13 +41,13 @@ def find_ledger(file: PathLike) -> PathLike:
 
 
 def describe_ledger(file: PathLike) -> tuple[dict[str, Any], str]:
-    """As JSON values, and in words."""
+    """Returns the ledger's status twice: as JSON values, and as text for a terminal."""
     with closing(Ledger.open(file := find_ledger(file))) as ledger:
         budget, runs, spent, room = ledger.budget, ledger.runs(), ledger.spent(), ledger.room()
     epsilon_spent, delta_spent = used_by(runs, budget)
     reserved = sum((run.reserved for run in runs), Cost())
     holders = [run.number for run in runs if run.reserved != Cost()]
-    facts = {
+    status = {
         "format_version": FORMAT_VERSION,
         "file": str(file),
         "epsilon": finite(budget.epsilon),
@@ -83,4 +83,4 @@ def describe_ledger(file: PathLike) -> tuple[dict[str, Any], str]:
         f"  in all, the runs have used ε = {epsilon_spent:.3g} at δ = {delta_spent:g}",
         f"  the next run may ask for ε = {room:g}",
     ]
-    return facts, "\n".join(lines)
+    return status, "\n".join(lines)

@@ -18,7 +18,7 @@ def new_figure(width: float, height: float, warning: str | None) -> Figure:
 
 
 def image(figure: Figure, kind: str, warning: str | None) -> bytes:
-    """As png or svg. A warning goes in the metadata too, where a search finds it."""
+    """Renders a figure as png or svg. The warning is also in the metadata, for text searches."""
     buffer = io.BytesIO()
     metadata = {"Description": warning or "hotpate", **({"Date": None} if kind == "svg" else {})}
     with rc_context({"svg.hashsalt": "hotpate"}):
@@ -27,9 +27,9 @@ def image(figure: Figure, kind: str, warning: str | None) -> bytes:
 
 
 def render(name: str, **values: Any) -> bytes:
-    """Every value is escaped. The filter `embedded` turns an SVG into an image's address."""
+    """Fills in a template, escaping every value. The filter `embedded` makes an SVG a data URL."""
     pages = Environment(
-        loader=FunctionLoader(lambda each: (files("hotpate") / "data" / each).read_text("utf-8")),
+        loader=FunctionLoader(lambda file: (files("hotpate") / "data" / file).read_text("utf-8")),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

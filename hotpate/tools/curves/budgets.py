@@ -1,4 +1,4 @@
-"""What a real ε buys from each aggregator, and how true to the teachers that text is."""
+"""How many tokens each aggregator gives at each ε, and how closely they follow the teachers."""
 
 import math
 from collections import defaultdict
@@ -22,7 +22,7 @@ from hotpate.tools.curves.trials import (
     setups,
 )
 
-_SMALLER_BY = (16, 8, 4, 2)  # cohorts for the curve against the number of teachers
+_SMALLER_BY = (16, 8, 4, 2)  # divisors of the cohort, for the curve over its size
 _DRAWS_FOR_SMALLER = 250  # over all prefixes
 _RESAMPLES = 200
 
@@ -30,12 +30,12 @@ Texts = NDArray[np.int64]  # [prefixes, draws]
 
 
 def papers_estimate(teachers: int, epsilon: float, delta: float) -> float:
-    """The authors' expected yield, which is no bound. They give it at ε = 1; ρ grows as ε²."""
+    """The Hot PATE paper's estimate of tokens, scaled by ε² from ε = 1. It is not a bound."""
     return 0.005 * (teachers * epsilon) ** 2 / (2 * math.log(1 / delta))
 
 
 class Budgets:
-    """Takes the draws a prefix at a time, and then gives the curves."""
+    """The curves over ε. Call `add` with each prefix's draws, and then read `points`."""
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class Budgets:
         picks = self._rng.integers(texts.shape[1], size=(_RESAMPLES // 4, texts.shape[1]))
         errors = np.std([self._fidelity(texts[:, pick]) for pick in picks], axis=0)
         yield Point(sampler, "distance", around(distance, errors[0], most=1), **place)
-        # Few draws understate any entropy, so the yardstick is as many draws from the mean.
+        # Few draws understate any entropy, so compare with as many draws from the exact mean.
         if whole := self._fidelity(np.array(self._exact_votes))[1]:
             yield Point(
                 sampler, "entropy_kept", around(entropy / whole, errors[1] / whole), **place
@@ -159,8 +159,8 @@ def _attempts(trial: Trial, epsilon: float, draws: Any) -> float:
     """How many attempts the budget pays for, at their mean cost."""
     mechanism, allowance = calibrated(trial.setup, epsilon)
     spent = np.array(trial.spent)[:, draws]
-    # A block that never hit in these draws may yet hit, so it is counted as hitting once. Any
-    # other that charged nothing is counted as spending its whole budget on them.
+    # A cost of 0 would mean unlimited attempts. So a block with no hit in these draws counts as
+    # having one, and any other mechanism that charged nothing as having spent its whole budget.
     total = max(1, spent.sum()) if isinstance(mechanism, Block) else spent.sum()
     return float(min(mechanism.attempt_limit, allowance * spent.size / (total or allowance)))
 

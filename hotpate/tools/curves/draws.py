@@ -43,38 +43,43 @@ class SharedDraws:
 
     def votes(self, probs: Floats) -> Votes:
         likely, draws = self._top(probs), np.arange(len(self._by_draw))
-        own = self._by_token[likely] * probs[likely, None]
+        by_likely = self._by_token[likely] * probs[likely, None]
         heavy = probs.take(self._heavy) * self._heavy_weights
-        own_at, heavy_at = own.argmax(axis=0), heavy.argmax(axis=1)
-        own_best, heavy_best = own[own_at, draws], heavy[draws, heavy_at]
+        likely_at, heavy_at = by_likely.argmax(axis=0), heavy.argmax(axis=1)
+        likely_best, heavy_best = by_likely[likely_at, draws], heavy[draws, heavy_at]
         votes: Votes = np.where(
-            own_best >= heavy_best, likely[own_at], self._heavy[draws, heavy_at]
+            likely_best >= heavy_best, likely[likely_at], self._heavy[draws, heavy_at]
         )
         if len(likely) == self._depth:
             others = probs[likely].min() * self._least_weight
-            for draw in np.flatnonzero(np.maximum(own_best, heavy_best) < others):
+            for draw in np.flatnonzero(np.maximum(likely_best, heavy_best) < others):
                 votes[draw] = (probs * self._by_draw[draw]).argmax()
         return votes
 
 
 @dataclass(frozen=True)
 class Draws:
-    """At one prefix."""
+    """All the simulated votes at one prefix."""
 
     votes: dict[str, NDArray[np.int32]]  # for each sampler, [draws, teachers]
     mean: Floats  # of the teachers' distributions
     gumbel: Callable[[int], Floats]  # the shared vector of a draw
-    score_sum: Callable[[float, int], ScoreSum]  # for a clip, of a cohort of so many teachers
+    score_sum: Callable[[float, int], ScoreSum]  # takes a clip and a number of teachers
 
 
-def passes(classes: int, draws: int) -> list[range]:
+def passes(classes: int, draws: int, weights_at_once: int = _WEIGHTS_AT_ONCE) -> list[range]:
     """The draws in blocks that fit in memory. Each block reads the teachers once."""
-    step = max(1, _WEIGHTS_AT_ONCE // classes)
+    step = max(1, weights_at_once // classes)
     return [range(first, min(draws, first + step)) for first in range(0, draws, step)]
 
 
 def draw_votes(
-    ensemble: Ensemble, prefix: int, draws: int, seed: int, on_teacher: Callable[[], None]
+    ensemble: Ensemble,
+    prefix: int,
+    draws: int,
+    seed: int,
+    on_teacher: Callable[[], None],
+    weights_at_once: int = _WEIGHTS_AT_ONCE,
 ) -> Draws:
     classes, rng = ensemble.classes, np.random.default_rng([seed, prefix])
 
@@ -83,7 +88,7 @@ def draw_votes(
 
     votes = {name: np.empty((ensemble.teachers, draws), dtype=np.int32) for name in SAMPLERS}
     total = np.zeros(classes)
-    for block in passes(classes, draws):
+    for block in passes(classes, draws, weights_at_once):
         shared = SharedDraws(np.array([np.exp(gumbel(draw), dtype=np.float32) for draw in block]))
         columns = slice(block.start, block.stop)
         for teacher, probs in enumerate(ensemble.rows(prefix)):
@@ -95,7 +100,7 @@ def draw_votes(
             on_teacher()
     # In a random order, the same at every prefix, the first m teachers are a fair smaller cohort.
     order = np.random.default_rng(seed).permutation(ensemble.teachers)
-    by_draw = {name: np.ascontiguousarray(each[order].T) for name, each in votes.items()}
+    by_draw = {name: np.ascontiguousarray(drawn[order].T) for name, drawn in votes.items()}
     return Draws(
         by_draw, total / total.sum(), gumbel, cache(partial(_sum, ensemble, prefix, order))
     )
@@ -104,7 +109,7 @@ def draw_votes(
 def _sum(
     ensemble: Ensemble, prefix: int, order: NDArray[np.int64], clip: float, size: int
 ) -> ScoreSum:
-    """Temperature and guidance are in the distributions already."""
+    """The clipped scores of `size` teachers, summed. Temperature and guidance are already in."""
     members, total = set(order[:size].tolist()), np.zeros(ensemble.classes)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_public = np.log(ensemble.public_at(prefix))

@@ -46,7 +46,7 @@ class Ensemble:
             yield from whole.tile(slice(first, first + height), slice(prefix, prefix + 1))[:, 0]
 
     def public_at(self, prefix: int) -> Floats:
-        """With no public prompt, all that is known without the data is the list of classes."""
+        """The public prompt's distribution at a prefix, or the uniform one if there is none."""
         uniform = np.full(self.classes, 1 / self.classes)
         return uniform if self.public is None else self.public[prefix]
 
@@ -83,9 +83,9 @@ class Ensemble:
             "layout": self.layout,
             "is_from_private_data": self.is_from_private_data,
         }
-        for each in (path, _notes_path(path)):
-            each.parent.mkdir(parents=True, exist_ok=True)
-            each.touch(mode=0o600, exist_ok=False)
+        for file in (path, _notes_path(path)):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch(mode=0o600, exist_ok=False)
         np.save(path, self.array())
         _notes_path(path).write_text(json.dumps(notes))
 

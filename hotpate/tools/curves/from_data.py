@@ -24,10 +24,10 @@ _TEACHERS_AT_ONCE = 128
 def from_data(
     data: Data, settings: Settings, prefixes: Sequence[str] | None, seed: int, progress: Progress
 ) -> Ensemble:
-    """Without `prefixes`, they are the openings of one record drawn from the teachers' mean."""
+    """`prefixes` default to the beginnings of one record, sampled from the teachers' mean."""
     settings.check_for_generation()
     if len(settings.data.labels or [None]) > 1:
-        raise SettingsError("curves looks at one cohort; give --labels one label")
+        raise SettingsError("curves measures one cohort; give --labels one label")
     rng, templates = np.random.default_rng(seed), templates_by_label(settings)
     ((label, units),) = read_units(data, settings, key=rng.bytes(32)).items()
     pool = settings.size.pool_size if settings.aggregation.layout == "pooled" else 1
@@ -55,7 +55,7 @@ def from_data(
                 teachers = model.backend.load(
                     prompts[some], builder.shared, settings.size.max_tokens
                 )
-                for index, stem in enumerate(stems):  # which may grow
+                for index, stem in enumerate(stems):  # the first batch appends to `stems`
                     probs[some, index] = voted_on(model, settings, teachers, public, stem)
                     if not first and index + 1 == len(stems) < most:
                         token = _next_token(probs[some, index], rng)
@@ -77,15 +77,15 @@ def voted_on(
     model: LanguageModel, settings: Settings, teachers: Any, public: Any, prefix: Tokens
 ) -> Floats:
     """The distributions that the teachers' votes follow, after temperature, guidance and min-p."""
-    own, (prior,) = (
-        model.backend.log_probabilities([(each, prefix)], 1 / settings.sampling.temperature)[0]
-        for each in (teachers, public)
+    private, (prior,) = (
+        model.backend.log_probabilities([(prompts, prefix)], 1 / settings.sampling.temperature)[0]
+        for prompts in (teachers, public)
     )
     bias = (1 - settings.sampling.guidance) * prior + model.format.mask(prefix)
-    scores = settings.sampling.guidance * own + bias.astype(np.float32)
+    scores = settings.sampling.guidance * private + bias.astype(np.float32)
     scores[
         ~passes_min_p(
-            own, bias, max_logit_gap(settings.sampling.min_p) / settings.sampling.temperature
+            private, bias, max_logit_gap(settings.sampling.min_p) / settings.sampling.temperature
         )
     ] = -np.inf
     return np.exp(log_softmax(scores, 1))

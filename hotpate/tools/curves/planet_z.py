@@ -24,14 +24,16 @@ _STEMS_AT_ONCE = 21
 def planet_z(
     settings: Settings, temperature: float, common: int, seed: int, progress: Progress
 ) -> Ensemble:
-    """On the chosen model or, without one, on ideal teachers that pick evenly from their list."""
+    """Teachers for the task: the chosen model, or else ideal ones, uniform over their lists."""
     if common >= len(NUMBERS):
         raise SettingsError(f"--common must be below {len(NUMBERS)}")
     rng = np.random.default_rng(seed)
     shuffled = rng.permutation(len(NUMBERS))
     teachers = settings.size.teachers or (256 if settings.engine.model else 10_000)
-    own = rng.choice(shuffled[common:], teachers)
-    menus = rng.permuted(np.column_stack([np.tile(shuffled[:common], (teachers, 1)), own]), axis=1)
+    private = rng.choice(shuffled[common:], teachers)
+    menus = rng.permuted(
+        np.column_stack([np.tile(shuffled[:common], (teachers, 1)), private]), axis=1
+    )
     if settings.engine.model:
         names = ["".join(parts).title() for parts in rng.choice(_SYLLABLES, (teachers, 3))]
         public, probs = _from_model(

@@ -38,7 +38,9 @@ def _curve(axes: Axes, points: Sequence[Point], along: str, least: float, **styl
     axes.fill_between(x, np.maximum(low, least), high, where=shown, **band)
 
 
-def _dress(axes: Axes, title: str, x_label: str, x: Sequence[float], log_y: bool = False) -> None:
+def _label_axes(
+    axes: Axes, title: str, x_label: str, x: Sequence[float], log_y: bool = False
+) -> None:
     axes.set(title=title, xlabel=x_label, xscale="log", xlim=(min(x) / 1.2, max(x) * 1.2))
     axes.xaxis.set_major_formatter(_PLAIN)
     axes.xaxis.set_minor_formatter(NullFormatter())
@@ -65,7 +67,7 @@ def _thresholds(figure: Figure, points: Sequence[Point]) -> None:
                 best = _select(points, sampler=sampler, metric="best_yield_rate")
                 label = f"{name}, best of {BEST_OF}"
                 _curve(axes, best, "threshold", 0, color=colour, label=label, linestyle="--")
-        _dress(axes, title, "threshold T, in votes (more private →)", thresholds, is_count)
+        _label_axes(axes, title, "threshold T, in votes (more private →)", thresholds, is_count)
         if not is_count:
             axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(_PLAIN if is_count else PercentFormatter(1))
@@ -88,7 +90,7 @@ def _agreement(figure: Figure, points: Sequence[Point]) -> None:
 
 
 def _contestants(axes: Axes, points: Sequence[Point], along: str, least: float) -> None:
-    colours = {sampler: itertools.cycle(each) for sampler, each in _COLOURS.items()}
+    colours = {sampler: itertools.cycle(shades) for sampler, shades in _COLOURS.items()}
     drawn = dict.fromkeys((point.aggregator, point.sampler) for point in points if point.aggregator)
     for (name, sampler), marker in zip(drawn, itertools.cycle(_MARKERS)):
         curve = _select(points, aggregator=name, sampler=sampler)
@@ -113,7 +115,7 @@ def _budget(figure: Figure, points: Sequence[Point]) -> None:
             for point in _select(points, sampler=line, metric=metric):
                 axes.axhline(point.estimate.value, color="#444", linestyle=style, label=label)
                 axes.axhspan(*point.estimate[1:], color="#444", alpha=0.1, linewidth=0)
-        _dress(axes, title, "ε (← more private)", epsilons, metric == "tokens")
+        _label_axes(axes, title, "ε (← more private)", epsilons, metric == "tokens")
         axes.set_xticks(epsilons)
     panels[1].set_ylim(0, 1)
     panels[2].set_ylim(bottom=0)
@@ -126,7 +128,7 @@ def _teachers(figure: Figure, points: Sequence[Point]) -> None:
     epsilon, sizes = paper[0].epsilon, [point.teachers or 0 for point in paper]
     _contestants(axes, _select(points, metric="tokens", epsilon=epsilon), "teachers", 1)
     _curve(axes, paper, "teachers", 1, color="#888", linestyle="--", label="the paper's estimate")
-    _dress(axes, f"Tokens at ε = {epsilon:g}", "teachers", sizes, log_y=True)
+    _label_axes(axes, f"Tokens at ε = {epsilon:g}", "teachers", sizes, log_y=True)
     axes.set_xticks(sizes)
     figure.legend(loc="outside right center", frameon=False)
 

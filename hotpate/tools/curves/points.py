@@ -34,7 +34,7 @@ class Point:
             "metric": self.metric,
             "threshold": self.threshold,
             "epsilon": self.epsilon,
-            **{name: float(f"{each:.6g}") for name, each in self.estimate._asdict().items()},
+            **{name: float(f"{value:.6g}") for name, value in self.estimate._asdict().items()},
             "aggregator": self.aggregator,
             "teachers": self.teachers,
             "noise": self.noise and float(f"{self.noise:.4g}"),
@@ -47,13 +47,13 @@ def around(value: float, error: float, most: float = math.inf) -> Estimate:
 
 
 def mean_of(samples: NDArray[Any], most: float = math.inf) -> Estimate:
-    """Of [prefixes, draws]. The prefixes are fixed, and only the draws are random."""
+    """The mean of [prefixes, draws]. Its interval treats only the draws as random."""
     variance = samples.var(axis=1, ddof=1).mean() / samples.size
     return around(float(samples.mean()), math.sqrt(variance), most)
 
 
 def share_of(events: NDArray[np.bool_]) -> Estimate:
-    """Wilson's interval, which stays honest where an event never or always happens."""
+    """The share of true values, with Wilson's interval, which is valid even at 0 and 1."""
     share, spread = float(events.mean()), Z**2 / events.size
     centre = (share + spread / 2) / (1 + spread)
     half_width = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)

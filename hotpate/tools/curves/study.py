@@ -20,6 +20,8 @@ Rows = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Questions:
+    """What to measure. The fields are the checked arguments of `curves`."""
+
     draws: int
     thresholds: Sequence[int] | None
     epsilons: Sequence[float]
@@ -55,8 +57,9 @@ class Study:
                 budgets.add(prefix, drawn, advance)
                 self.transfers.append({})
                 for sampler, votes in drawn.votes.items():
-                    histograms[sampler].append(each := Histograms(votes, classes, thresholds))
-                    self.transfers[-1][sampler] = self._passed(each, drawn.mean)
+                    counted = Histograms(votes, classes, thresholds)
+                    histograms[sampler].append(counted)
+                    self.transfers[-1][sampler] = self._passed(counted, drawn.mean)
         self.points: list[Point] = [
             point
             for sampler in SAMPLERS

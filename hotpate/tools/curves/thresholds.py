@@ -15,7 +15,7 @@ _SHARES = (0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9,
 
 def usual_thresholds(teachers: int) -> list[int]:
     small = np.geomspace(1, max(1, teachers / 50), 14)
-    return sorted({max(1, round(each)) for each in (*small, *(teachers * np.array(_SHARES)))})
+    return sorted({max(1, round(count)) for count in (*small, *(teachers * np.array(_SHARES)))})
 
 
 class Histograms:
@@ -47,7 +47,7 @@ class Histograms:
         return best
 
     def support_variance(self, threshold: int) -> int:
-        """The Efron–Stein bound, from the tokens that would be lost with any one draw."""
+        """An Efron–Stein bound on the support's variance, from tokens that pass only once."""
         alone = (self.highest >= threshold) & (self._second < threshold)
         return int((np.bincount(self._where[alone]) ** 2).sum())
 
@@ -58,10 +58,10 @@ def threshold_points(
     thresholds: Sequence[int],
     prefixes: Sequence[str],
 ) -> Iterator[Point]:
-    """Curves are means over the prefixes."""
+    """Yields one sampler's points: means over the prefixes, and then figures for each prefix."""
 
     def stacked(name: str) -> NDArray[Any]:
-        return np.array([getattr(each, name) for each in histograms])
+        return np.array([getattr(at_prefix, name) for at_prefix in histograms])
 
     coverage, highest = stacked("coverage"), stacked("highest")
     counts = {
@@ -70,7 +70,7 @@ def threshold_points(
         "best_count": stacked("best"),
     }
     for index, threshold in enumerate(thresholds):
-        error = math.sqrt(sum(each.support_variance(threshold) for each in histograms))
+        error = math.sqrt(sum(at_prefix.support_variance(threshold) for at_prefix in histograms))
         estimates = {
             "coverage": mean_of(coverage[:, index], most=1),
             "support": around((highest >= threshold).sum() / len(prefixes), error / len(prefixes)),

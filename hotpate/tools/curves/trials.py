@@ -25,7 +25,7 @@ from hotpate.teachers.prompts.partition import Layout
 from hotpate.tools.curves.draws import COLD, SAMPLERS, SCORES, Draws
 from hotpate.tools.meter import Meter
 
-# Each aggregator is tried at its default noise and threshold, and at these fractions of them.
+# Each aggregator is tried with its default noise or threshold divided by each of these.
 # Cold votes can need a far lower threshold, and would otherwise seem to buy nothing at any ε.
 QUIETER = (1, 3, 9, 27)
 
@@ -40,20 +40,21 @@ class Contestant(NamedTuple):
 
 
 def contestants(
-    own: Sequence[type[Mechanism]], chosen: Sequence[type[Mechanism]], has_public: bool
+    extra: Sequence[type[Mechanism]], chosen: Sequence[type[Mechanism]], has_public: bool
 ) -> list[Contestant]:
-    """The user's `own`, after those `chosen`, each of which is drawn both hot and cold.
+    """Lists what to plot: the `chosen` aggregators with both samplers, and then the `extra` ones.
 
-    With none chosen it is every private built-in aggregator, and `guided` on cold votes too.
-    `blend` draws near the public distribution, so with none it is there only if it is asked for.
+    If none is chosen, it lists every private built-in aggregator with its usual sampler, and
+    `guided` with independent votes too. `blend` is among them only if there is a public prompt,
+    since it draws near that prompt's distribution.
     """
-    for kind in (*chosen, *own):
+    for kind in (*chosen, *extra):
         if not kind.is_private or (kind.reduction is not Vote and kind is not Blend):
             raise SettingsError(
                 f"curves draws private aggregators of votes, and blend; leave out {name_of(kind)}"
             )
     built_in = [kind for kind in AGGREGATORS.values() if kind.is_private and kind.reduction is Vote]
-    others: list[type[Mechanism]] = [*own, Blend] if has_public and not chosen else [*own]
+    others: list[type[Mechanism]] = [*extra, Blend] if has_public and not chosen else [*extra]
     found = [
         Contestant(kind, sampler)
         for kind in chosen
@@ -73,8 +74,8 @@ class Setup:
     teachers: int
     classes: int
     delta: float
-    quieter: int
-    epsilon: float | None  # the only one at which its attempts count; None for any
+    quieter: int  # divides the default noise or threshold
+    epsilon: float | None  # the ε that this setup is for, or None if it serves every ε
 
     def settings(self, epsilon: float) -> Settings:
         usual = Settings.of(
@@ -85,7 +86,7 @@ class Setup:
             teachers=self.teachers,
         )
         default = usual.aggregation.calibrate(self.teachers, usual.budget().cap, self.classes)
-        if isinstance(default, Blend):  # from a third of its clip to a little under twice it
+        if isinstance(default, Blend):  # tries 1/3 to 1.7 times the default clip
             return usual.but(clip=default.clip * math.sqrt(self.quieter) / 3)
         if "sigma" in default.options and default.noise_scale:
             return usual.but(sigma=max(1e-3, default.noise_scale / self.quieter))
@@ -149,7 +150,7 @@ class Trial:
     setup: Setup
     draws: int
     answers: list[NDArray[np.int64]] = field(default_factory=list)  # NO_VOTE for a failure
-    decided: list[NDArray[np.bool_]] = field(default_factory=list)  # by teachers, not by noise
+    decided: list[NDArray[np.bool_]] = field(default_factory=list)  # teachers chose, and not noise
     spent: list[Floats] = field(default_factory=list)
 
 
@@ -170,9 +171,9 @@ def run_trials(
     noise: Noise,
     on_draw: Callable[[], None],
 ) -> None:
-    """Adds one prefix. A trial that serves any ε runs at `epsilon`, the largest."""
+    """Adds one prefix's attempts to every trial. One that serves every ε runs at `epsilon`."""
     at = [(trial.setup, trial.setup.epsilon or epsilon) for trial in trials]
-    attempts = [(_attempt_of(*each, noise), calibrated(*each)[0]) for each in at]
+    attempts = [(_attempt_of(*pair, noise), calibrated(*pair)[0]) for pair in at]
     for trial in trials:
         trial.answers.append(np.empty(trial.draws, dtype=np.int64))
         trial.decided.append(np.empty(trial.draws, dtype=bool))
@@ -191,9 +192,9 @@ def run_trials(
                 if key not in histograms:
                     votes = draws.votes[sampler][draw, :teachers].astype(np.int64)
                     histograms[key] = Histogram.of(votes, len(prior))
-                (token, heard, _), spent = attempt(histograms[key], step)
+                (token, has_signal, _), spent = attempt(histograms[key], step)
                 count = 0 if token is None else histograms[key].counts[token]
-                is_decided = heard and count > mechanism.noise_scale
+                is_decided = has_signal and count > mechanism.noise_scale
             trial.answers[-1][draw] = NO_VOTE if token is None else token
             trial.decided[-1][draw] = is_decided
             trial.spent[-1][draw] = spent

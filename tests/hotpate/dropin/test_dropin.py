@@ -92,7 +92,7 @@ def test_every_aggregator_answers_counts_and_hard_votes(name, layout):
 def test_arrays_are_priced_as_pooled_unless_the_caller_says_solo():
     pooled, solo = three_classes(sigma=10), three_classes(sigma=10, layout="solo")
     pooled([0, 0, 500]), solo([0, 0, 500])
-    assert [each.receipt["spent"]["rho"] for each in (pooled, solo)] == pytest.approx([0.01, 0.005])
+    assert [one.receipt["spent"]["rho"] for one in (pooled, solo)] == pytest.approx([0.01, 0.005])
     assert (pooled.receipt["unit"], pooled.receipt["private"]) == ("one teacher replaced", True)
 
 

@@ -25,24 +25,24 @@ def inspect(cli, tmp_path, tiny_folder):
 
 
 def test_records_counts_and_prompts(inspect):
-    facts = inspect("--json", "--label-column=kind", "--labels=a,b,d", "--describe=Notes")
-    assert facts["private"] is False
-    assert facts["records"][:2] == [
+    found = inspect("--json", "--label-column=kind", "--labels=a,b,d", "--describe=Notes")
+    assert found["private"] is False
+    assert found["records"][:2] == [
         {"text": "{record} {{ x }} <|endoftext|>", "label": "a"},
         {"text": "NA", "label": "a"},
     ]
-    assert facts["labels"] == {"a": 2, "b": 1, "d": 0}
-    counts = facts["counts"]
-    assert (counts["undeclared_label"], counts["without_text"], facts["cut_short"]) == (1, 1, 1)
+    assert found["labels"] == {"a": 2, "b": 1, "d": 0}
+    counts = found["counts"]
+    assert (counts["undeclared_label"], counts["without_text"], found["cut_short"]) == (1, 1, 1)
     assert any(
-        prompt.endswith("Notes (a)\n\nOriginal: NA\nParaphrase:") for prompt in facts["prompts"]
+        prompt.endswith("Notes (a)\n\nOriginal: NA\nParaphrase:") for prompt in found["prompts"]
     )
 
 
 def test_users_and_labels_that_are_not_declared_yet(inspect):
-    facts = inspect("--json", "--user-column=who", "--label-column=kind")
-    assert [record["user"] for record in facts["records"]] == ["007", "7", "7", "8"]
-    assert (facts["counts"]["units"], facts["labels"]["c"]) == (3, 1)
+    found = inspect("--json", "--user-column=who", "--label-column=kind")
+    assert [record["user"] for record in found["records"]] == ["007", "7", "7", "8"]
+    assert (found["counts"]["units"], found["labels"]["c"]) == (3, 1)
 
 
 def test_the_summary_is_marked_and_survives_a_missing_model(inspect):

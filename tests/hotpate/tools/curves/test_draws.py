@@ -25,10 +25,11 @@ def test_the_truncated_search_gives_the_full_argmax(shape):
 
 
 @pytest.mark.parametrize("sampler", draws.SAMPLERS)
-def test_votes_follow_the_teacher_over_several_passes(sampler, monkeypatch):
-    monkeypatch.setattr(draws, "_WEIGHTS_AT_ONCE", 2800)
+def test_votes_follow_the_teacher_over_several_passes(sampler):
     probs = np.array([0.5, 0.0, 0.3, 0.2])
-    drawn = draws.draw_votes(Ensemble.of([probs] * 2, None), 0, 3000, 0, lambda: None)
+    drawn = draws.draw_votes(
+        Ensemble.of([probs] * 2, None), 0, 3000, 0, lambda: None, weights_at_once=2800
+    )
     votes = drawn.votes[sampler]
     counts = np.bincount(votes[:, 0], minlength=4)
     assert counts[1] == 0
