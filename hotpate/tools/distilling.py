@@ -23,7 +23,8 @@ def distil(
     quiet: bool = False,
     **options: Any,
 ) -> None:
-    engine = EngineOptions(**options | {"model": model})
+    options["model"] = model
+    engine = EngineOptions(**options)
     steps = checked("steps", COUNT, steps)
     layers = None if layers is None else checked("layers", COUNT, layers)
     check_unused(out, ["config.json"])

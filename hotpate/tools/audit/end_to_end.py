@@ -64,7 +64,7 @@ def _with_and_without_privacy(
     """With `teachers_repeat`, the prompt tells each teacher to copy its record."""
     with as_file(_REPEAT_TEMPLATE) as template, TemporaryDirectory() as parent:
         # An engine with batch effects is worth attacking too.
-        protected = options | {"records": len(data), "allow_batch_effects": True}
+        protected: dict[str, Any] = options | {"records": len(data), "allow_batch_effects": True}
         if teachers_repeat:
             protected["template"] = template
         unprotected = {name: value for name, value in protected.items() if name not in _AGGREGATION}
