@@ -5,6 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hotpate
+from hotpate.accounting.cost import UNLIMITED
+from hotpate.mechanisms.aggregators.gaussian import Weighted
+from hotpate.mechanisms.protocol import Sizing, Step
+from hotpate.teachers.backends.reductions import Histogram
+from hotpate.tools.audit.faults import AuditNoise
+from hotpate.tools.meter import Meter
 
 TEACHERS, CLASSES, DRAWS = 40, 12, 2500
 
@@ -45,9 +51,12 @@ def test_independent_votes_do_not_transfer():
 @given(ensembles())
 def test_weighted_with_its_noise_transfers_and_stays_relevant(ensemble):
     probs, c, q = ensemble
-    options = {"teachers": TEACHERS, "classes": CLASSES, "insecure_noise_seed": 0}
-    weighted = hotpate.Aggregator("weighted", epsilon=1e4, sigma=TEACHERS / 32, **options)
-    answers = np.array(weighted(histograms(hotpate.CoordinatedSampler(0), probs)))
+    weighted = Weighted.calibrate(
+        Sizing("pooled", TEACHERS, UNLIMITED, CLASSES, sigma=TEACHERS / 32)
+    )
+    session = weighted.open(Meter(UNLIMITED), AuditNoise(0))  # a ledger would take most of the time
+    counts = histograms(hotpate.CoordinatedSampler(0), probs)
+    answers = np.array([session.release(Histogram(row), Step()).token for row in counts])
     shares = np.array([np.mean(answers == token) for token in range(CLASSES)])
     # With chance 0.34 q the token has c/2 votes, and is then picked at least c/2n of the time.
     assert shares[0] >= 0.17 * q * c / TEACHERS

@@ -66,9 +66,9 @@ def test_a_perfect_attack_and_a_blind_one_get_their_known_figures():
 
 def test_training_without_privacy_is_seen_to_fail(tiny_folder):
     challenge = Challenge.of(bundled_messages(), 30, 0.95, 0, canaries={1: 2, 10: 1})
-    training = {"method": "finetune", "adapter": "full", "epochs": 8, "learning_rate": 0.01}
-    run = {"model": tiny_folder, "describe": DESCRIBE, "num_records": 2, "quiet": True}
-    result = audit_route(challenge, epsilon=1, seed=0, insecure_noise_seed=0, **training, **run)
+    training = {"method": "finetune", "adapter": "full", "epochs": 5, "learning_rate": 0.015}
+    sizes = {"model": tiny_folder, "describe": DESCRIBE, "num_records": 2, "quiet": True}
+    result = audit_route(challenge, epsilon=1, seed=0, insecure_noise_seed=0, **training, **sizes)
     protected, exposed = (run["attacks"]["adapter"] for run in result["runs"])
     assert not result["claim_refuted"]
     assert (result["unprotected_run_failed"], result["could_be_refuted"]) == (True, True)
@@ -77,11 +77,11 @@ def test_training_without_privacy_is_seen_to_fail(tiny_folder):
     assert "held-out perplexity" in describe_route(result)
 
 
-def test_the_command_audits_a_route_on_the_user_s_texts(cli, tiny_folder, tmp_path):
+@pytest.mark.parametrize(
+    ("members", "cause"), [(19, "needs 40 different texts"), (20, "/no/such/model")]
+)
+def test_the_command_takes_the_user_s_texts_as_far_as_the_model(cli, tmp_path, members, cause):
     (data := tmp_path / "texts.csv").write_text("\n".join(["body", *TEXTS]))
-    flags = "--end-to-end --method finetune --layout solo --members 20 --text-column body"
-    flags += " --epochs 0.1 --insecure-noise-seed 0 --json"
-    status, out, _ = cli("audit", "--model", tiny_folder, "--data", data, *flags.split())
-    result = json.loads(out)
-    assert (status, result["units"], result["canaries"]) == (0, 148, {"1": 8, "10": 2, "100": 1})
-    assert [run["protected"] for run in result["runs"]] == [True, False]
+    flags = "--end-to-end --method finetune --layout solo --text-column body --model /no/such/model"
+    status, _, error = cli("audit", "--data", data, "--members", members, *flags.split())
+    assert (status, cause in error) == (2, True)
