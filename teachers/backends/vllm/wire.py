@@ -17,7 +17,7 @@ import numpy as np
 
 from ..reductions import Floats, Vote
 
-PROCESSOR = "hotpate.teachers.backends.vllm_processor:VoteProcessor"
+PROCESSOR = "hotpate.teachers.backends.vllm.processor:VoteProcessor"
 WORKER_EXTENSION = "hotpate.teachers.backends.vllm.worker.SumsExtension"
 MIDDLEWARE = "hotpate.teachers.backends.vllm.routes.SumRoutes"
 SUM_ROUTES = "hotpate/sums"
