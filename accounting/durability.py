@@ -37,10 +37,10 @@ def sync_folder(folder: Path) -> None:
 
 
 def make_folder(folder: Path, mode: int = 0o777, exist_ok: bool = True) -> None:
-    missing = [each for each in (folder, *folder.absolute().parents) if not each.exists()]
+    missing = [path for path in (folder, *folder.absolute().parents) if not path.exists()]
     folder.mkdir(mode, parents=True, exist_ok=exist_ok)
-    for each in missing:
-        sync_folder(each.parent)
+    for path in missing:
+        sync_folder(path.parent)
 
 
 def sync_commits(db: sqlite3.Connection) -> None:

@@ -185,10 +185,10 @@ class Ledger:
             return self._reservations()
 
     def _reservations(self) -> str:
-        held = [each for each in map(self._entry, self._numbers()) if each.reserved != Cost()]
+        held = [entry for entry in map(self._entry, self._numbers()) if entry.reserved != Cost()]
         if not held:
             return ""
-        amounts = ", ".join(f"run {each.number} (ρ = {each.reserved.rho:.4g})" for each in held)
+        amounts = ", ".join(f"run {entry.number} (ρ = {entry.reserved.rho:.4g})" for entry in held)
         return (
             f", and more is reserved by {amounts}; let a run end, close its Aggregator, "
             f"or give it up with: hotpate ledger release {self._name} RUN"
@@ -251,7 +251,7 @@ class Ledger:
         return Cost(*self._file.row(_ACCOUNT, run, cohort)[2:])
 
     def _dearest_cohort(self, run: int) -> Cost:
-        parts = (self._file.row(_DEAREST.format(each), run) for each in ("rho", "delta_extra"))
+        parts = (self._file.row(_DEAREST.format(column), run) for column in ("rho", "delta_extra"))
         return Cost(*(most or 0.0 for (most,) in parts))
 
     def _spent_by(self, run: int) -> Cost:

@@ -168,7 +168,7 @@ class LedgerFile:
             stored = self.row("SELECT * FROM spent WHERE run = ? AND cohort = ?", *row[:2])
         else:
             stored = self.row("SELECT * FROM runs WHERE run = ?", number)
-        changed = [(table, each) for each in (replacing, stored) if each]
+        changed = [(table, version) for version in (replacing, stored) if version]
         self._write_seal(_xor(changed, int.from_bytes(self.row("SELECT digest FROM seal")[0])))
         return int(stored[0])
 
@@ -182,11 +182,13 @@ class LedgerFile:
         self._expect_seal(self._whole_seal())
 
     def _whole_seal(self) -> bytes:
-        return _xor((each, row) for each in _TABLES for row in self.rows(f"SELECT * FROM {each}"))
+        return _xor(
+            (table, row) for table in _TABLES for row in self.rows(f"SELECT * FROM {table}")
+        )
 
     def _migrate(self, version: int) -> None:
         if version == 2:  # its seal was one hash of all the rows
-            rows = [self.rows(f"SELECT * FROM {each} ORDER BY rowid") for each in _TABLES]
+            rows = [self.rows(f"SELECT * FROM {table} ORDER BY rowid") for table in _TABLES]
             self._expect_seal(_hash(rows))
         elif version > 2:
             self.check_seal()

@@ -37,7 +37,7 @@ def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
     """Those that would repeat a run of words. Numbers and long words may recur."""
 
     def ends_a_phrase(run: Tokens) -> bool:
-        before, words = (vocabulary.decode(each).split() for each in (run[:-1], run))
+        before, words = (vocabulary.decode(tokens).split() for tokens in (run[:-1], run))
         return len(words) > len(before) > 1 and "".join(words).isalpha()
 
     return [run[-1] for run in _repeats(prefix, _LOOP) if ends_a_phrase(run)]

@@ -112,10 +112,10 @@ class Scheduler:
         return [draft for draft in self._drafts if draft.cohort is cohort]
 
     def _backlog(self, cohort: Cohort) -> Backlog:
-        own = self._drafts_of(cohort)
+        drafts = self._drafts_of(cohort)
         return Backlog(
             cohort.tokens_left,
-            under_way=[len(draft.tokens) for draft in own if not draft.is_over],
-            waiting=cohort.quota - cohort.tally.records - len(own),
+            under_way=[len(draft.tokens) for draft in drafts if not draft.is_over],
+            waiting=cohort.quota - cohort.tally.records - len(drafts),
             is_fully_funded=cohort.planned_tokens >= cohort.quota * self.rules.max_tokens,
         )

@@ -54,7 +54,7 @@ class Servers:
 
     def best_access(self) -> str:
         # If only some have the processor, opening them names one that has not.
-        if any(map(self._has_processor, dict.fromkeys(each.url for each in self.replicas))):
+        if any(map(self._has_processor, dict.fromkeys(replica.url for replica in self.replicas))):
             return "full"
         return "top-k" if self._finding(wants_samples=False).dialect.logprobs else "samples"
 
@@ -135,7 +135,7 @@ def _model(name: str | None, url: str, listing: Listing | None) -> dict[str, Any
         return {"id": name, "max_model_len": None}
     # Ollama lists a model with its tag, and Gemini in a folder.
     names = [name, f"{name}:latest", f"models/{name}"] if name else [*listing] * (len(listing) == 1)
-    entry = next((listing[each] for each in names if each in listing), None)
+    entry = next((listing[spelling] for spelling in names if spelling in listing), None)
     if entry is None:
         some = ", ".join(list(listing)[:5]) or "no model"
         raise SettingsError(f"{url} serves {some}; name one with --model")

@@ -72,7 +72,7 @@ class DpSgd:
         for parameter in optimizer.params:  # in float64, so that no unit moves others' rounding
             parameter.summed_grad = torch.zeros_like(parameter, dtype=torch.float64)
         for gradients in units:
-            finite = (each.nan_to_num_(0, 0, 0) for each in gradients)
+            finite = (gradient.nan_to_num_(0, 0, 0) for gradient in gradients)
             self._hand_over([g.double() if g[0].numel() > _MOST_IN_FLOAT32 else g for g in finite])
             optimizer.clip_and_accumulate()
 
@@ -83,7 +83,7 @@ class DpSgd:
 
     def follow(self, learning_rate: float) -> None:
         """The other processes' part in `release`."""
-        self._hand_over([each.new_zeros(0, *each.shape) for each in self.optimizer.params])
+        self._hand_over([weight.new_zeros(0, *weight.shape) for weight in self.optimizer.params])
         self.adam.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)

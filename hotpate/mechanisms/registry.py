@@ -34,7 +34,7 @@ def find_aggregator(given: object) -> type[Mechanism]:
 
 
 def name_of(kind: type[Mechanism]) -> str:
-    names = (name for name, each in AGGREGATORS.items() if each is kind)
+    names = (name for name, built_in in AGGREGATORS.items() if built_in is kind)
     return next(names, f"{kind.__module__}:{kind.__qualname__}")
 
 

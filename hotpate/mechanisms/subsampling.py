@@ -61,8 +61,8 @@ class Schedule:
 
     @property
     def step_cost(self) -> Cost:
-        each = (_rho_at(order, self.rate, self.sigma) for order in self.orders)
-        return Cost(max(each, default=gaussian_cost(self.sigma, 1).rho))
+        by_order = (_rho_at(order, self.rate, self.sigma) for order in self.orders)
+        return Cost(max(by_order, default=gaussian_cost(self.sigma, 1).rho))
 
     @property
     def cost(self) -> Cost:

@@ -58,7 +58,9 @@ def class_names(feature: object, request: ReadOptions) -> Classes:
         return _names(feature.get("names") or [], request)
     if isinstance(feature.get("_type"), str):
         return class_names(feature.get("feature"), request)
-    return {name: found for name, each in feature.items() if (found := class_names(each, request))}
+    return {
+        name: found for name, inner in feature.items() if (found := class_names(inner, request))
+    }
 
 
 def _names(names: Sequence[str], request: ReadOptions) -> list[ClassName]:
@@ -66,8 +68,8 @@ def _names(names: Sequence[str], request: ReadOptions) -> list[ClassName]:
     is_named = declared <= {one_spelling(fold(name)) for name in names}
     is_by_number = not is_named and declared <= set(map(str, range(-1, len(names))))
     classes = [ClassName(name) for name in names]
-    for number, each in enumerate(classes):
-        each.label = str(number if is_by_number else each)
+    for number, class_name in enumerate(classes):
+        class_name.label = str(number if is_by_number else class_name)
     return classes
 
 
@@ -75,11 +77,11 @@ def named_classes(value: Any, classes: Classes) -> Any:
     if not classes:
         return value
     if isinstance(value, list):
-        return [named_classes(each, classes) for each in value]
+        return [named_classes(item, classes) for item in value]
     if isinstance(classes, dict):
         if not isinstance(value, dict):
             return value
-        return {name: named_classes(each, classes.get(name, {})) for name, each in value.items()}
+        return {name: named_classes(item, classes.get(name, {})) for name, item in value.items()}
     if not isinstance(value, int):
         return value
     return classes[value] if 0 <= value < len(classes) else None  # -1 is an unlabelled row

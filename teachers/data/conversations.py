@@ -23,10 +23,10 @@ def _messages(value: object) -> list[dict[str, Any]] | None:
     if not isinstance(items, list):
         return None
     objects = [plain(item) for item in items]
-    if not all(isinstance(each, dict) for each in objects):
+    if not all(isinstance(item, dict) for item in objects):
         return None
-    messages = [by_folded_name(each) for each in objects]
-    return messages if all(_first(each, _ROLE_KEYS) for each in messages) else None
+    messages = [by_folded_name(item) for item in objects]
+    return messages if all(_first(message, _ROLE_KEYS) for message in messages) else None
 
 
 def is_conversation(value: object) -> bool:

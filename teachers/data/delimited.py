@@ -105,11 +105,11 @@ def _separator_of_all_rows(lines: Lines, request: ReadOptions) -> str:
     if not request.names_a_column:
         top = [_QUOTED.sub("", line) for line in _top(lines)[request.skip_rows :]]
         # In prose a space follows a comma.
-        patterns = ("\t", *(rf"{re.escape(each)}(?! )" for each in _SEPARATORS))
+        patterns = ("\t", *(rf"{re.escape(separator)}(?! )" for separator in _SEPARATORS))
         if any(_is_in_most(pattern, top) for pattern in patterns):
             raise several_columns(lines.source)
         return _NO_SEPARATOR
-    found = [each for each in _SEPARATORS if _splits_all_alike(lines, each, request)]
+    found = [separator for separator in _SEPARATORS if _splits_all_alike(lines, separator, request)]
     if len(found) == 1 or not _top(lines):
         return found[0]
     raise InputError(

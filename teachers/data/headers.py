@@ -64,7 +64,7 @@ def _named(row: Row, request: ReadOptions) -> int:
 def _best(headers: Iterable[Header]) -> Header:
     return max(
         headers,
-        key=lambda each: (each.named, -each.row.last_line, len(each.row.cells)),
+        key=lambda header: (header.named, -header.row.last_line, len(header.row.cells)),
         default=Header(Row(0, 0, []), "", 0),
     )
 
@@ -84,7 +84,7 @@ def refuse_if_ambiguous(
     if not header.row.cells:
         return
     if not (request.names_a_column or request.chat):
-        first = _best(Header(rows[0], each, 0) for each, rows in splits.items() if rows)
+        first = _best(Header(rows[0], separator, 0) for separator, rows in splits.items() if rows)
         if not header.named and _may_be_a_title(splits, first, request):
             raise InputError(
                 f"{source}, line {first.row.line} may be the header of one column or a title "

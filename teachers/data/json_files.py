@@ -25,11 +25,11 @@ _WRAPPERS = ("data", "records", "rows", "items", "results", "result", "response"
 def _is_too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MAX_NESTING):
-        nested = (each for each in level if isinstance(each, dict | list))
-        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
+        nested = (item for item in level if isinstance(item, dict | list))
+        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
         if not level:
             return False
-    return any(isinstance(each, dict | list) for each in level)
+    return any(isinstance(item, dict | list) for item in level)
 
 
 def _parse(text: str, source: Source, line: int, request: ReadOptions) -> Iterator[object]:
@@ -75,7 +75,7 @@ def json_file(source: Source, request: ReadOptions) -> Table:
     values = list(_parse(source.text(request.encoding), source, 1, request))
     if len(values) != 1:
         # A value that would be a whole table, were it alone, must not pass for one row.
-        if any(not _is_record(each, request) and _readings(each, request) for each in values):
+        if any(not _is_record(value, request) and _readings(value, request) for value in values):
             raise InputError(
                 f"{source} holds several JSON values, and some may be lists of records; "
                 "name it .jsonl if each line is one record, or save one list"
@@ -105,8 +105,8 @@ def _is_record(value: object, request: ReadOptions) -> bool:
         return True
     found = (find(cells, path) for path in request.content)
     return any(
-        each is not ABSENT and (not isinstance(each, dict | list) or is_conversation(each))
-        for each in found
+        cell is not ABSENT and (not isinstance(cell, dict | list) or is_conversation(cell))
+        for cell in found
     )
 
 
@@ -123,17 +123,17 @@ def _readings(value: Any, request: ReadOptions) -> list[Table]:
         return [numbered(rows, "JSON, as pandas splits it", names)]
     columns = list(value.values())
     is_named = any(leads_to(fold(name), path) for name in value for path in request.content)
-    if is_named and not is_record and all(isinstance(each, list) for each in columns):
+    if is_named and not is_record and all(isinstance(column, list) for column in columns):
         is_even = len(set(map(len, columns))) == 1
         return [by_columns(value, columns, request, "JSON, a list to a column")] * is_even
-    if columns and all(isinstance(each, dict) for each in columns):
+    if columns and all(isinstance(column, dict) for column in columns):
         readings += _keyed(value, is_named and not is_record, request)
     elif columns and all(name.isdecimal() for name in value):
         readings += [numbered(columns, "JSON, by index")] * all(map(_is_text, columns))
     lists = _wrapped(value, request)
     if is_record:  # whose own lists, such as its tags, are no rivals
-        lists = [each for each in lists if _has_a_record(each, request)]
-    return readings + [numbered(each, "JSON, a list within an object") for each in lists]
+        lists = [items for items in lists if _has_a_record(items, request)]
+    return readings + [numbered(items, "JSON, a list within an object") for items in lists]
 
 
 def _has_a_record(items: Any, request: ReadOptions) -> bool:
@@ -157,7 +157,7 @@ def _is_split(value: dict[str, Any]) -> bool:
 def _keyed(value: dict[str, dict[str, Any]], is_named: bool, request: ReadOptions) -> list[Table]:
     """An object of objects: of columns, as pandas writes by default, or of rows."""
     readings = []
-    if any(_is_record(each, request) for each in value.values()):
+    if any(_is_record(row, request) for row in value.values()):
         readings.append(numbered(value.values(), "JSON, by index"))
     if is_named:
         index = dict.fromkeys(key for column in value.values() for key in column)
@@ -168,12 +168,12 @@ def _keyed(value: dict[str, dict[str, Any]], is_named: bool, request: ReadOption
 
 def _wrapped(value: dict[str, Any], request: ReadOptions) -> list[list[Any]]:
     """The lists that may be the records. One under a usual key outweighs those that hold none."""
-    usual = [each for name, each in value.items() if fold(name) in _WRAPPERS]
+    usual = [inner for name, inner in value.items() if fold(name) in _WRAPPERS]
     others = [v for name, v in value.items() if fold(name) not in _WRAPPERS and isinstance(v, list)]
-    lists = [each for each in usual if isinstance(each, list)]
-    lists += [one for each in usual if isinstance(each, dict) for one in _wrapped(each, request)]
+    lists = [inner for inner in usual if isinstance(inner, list)]
+    lists += [one for inner in usual if isinstance(inner, dict) for one in _wrapped(inner, request)]
     return lists + [
-        each
-        for each in others
-        if not lists or _has_a_record(each, request) or any(isinstance(x, str) for x in each)
+        items
+        for items in others
+        if not lists or _has_a_record(items, request) or any(isinstance(x, str) for x in items)
     ]

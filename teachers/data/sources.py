@@ -191,7 +191,7 @@ def _members(
     if not members:
         raise InputError(f"{folder} holds no file whose name ends in {', '.join(suffixes)}")
     _of_one_kind(folder, members)
-    starts = (_SPLIT.match(part.lower()) for each in members for part in each.path.parts)
+    starts = (_SPLIT.match(part.lower()) for member in members for part in member.path.parts)
     splits = sorted({start[1] for start in starts if start})
     if len(splits) > 1 and members[0].suffix != ".txt":
         raise InputError(
@@ -202,7 +202,7 @@ def _members(
 
 
 def _of_one_kind(folder: Path, members: list[Source]) -> list[Source]:
-    if len(kinds := sorted({each.suffix for each in members})) > 1:
+    if len(kinds := sorted({member.suffix for member in members})) > 1:
         raise InputError(
             f"{folder} holds files of several kinds ({', '.join(kinds)}); "
             f"name one file, or give a pattern in quotes, such as 'FOLDER/*{kinds[0]}'"

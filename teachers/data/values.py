@@ -47,9 +47,9 @@ def declared_fields(value: Any) -> list[str] | None:
     """Those of a dataclass, a named tuple, a Pydantic model or an attrs class."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
-        return [each.name for each in dataclasses.fields(kind)]
+        return [field.name for field in dataclasses.fields(kind)]
     if hasattr(kind, "__attrs_attrs__"):
-        return [each.name for each in kind.__attrs_attrs__]
+        return [field.name for field in kind.__attrs_attrs__]
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return list(kind._fields)
     names = getattr(kind, "model_fields", None) or getattr(kind, "__fields__", None)
@@ -224,11 +224,11 @@ def as_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, datetime.timedelta):
         return f"{'-' * (value.days < 0)}PT{as_json(abs(value).total_seconds())}S"
     if isinstance(value, dict):
-        return {_cleaned(str(name)): as_json(each, depth + 1) for name, each in value.items()}
+        return {_cleaned(str(name)): as_json(item, depth + 1) for name, item in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted((as_json(each, depth + 1) for each in value), key=str)
+        return sorted((as_json(item, depth + 1) for item in value), key=str)
     if isinstance(value, Sequence):
-        return [as_json(each, depth + 1) for each in value]
+        return [as_json(item, depth + 1) for item in value]
     if _has_only_a_repr(value):
         raise ValueError("an object with no text")
     return _cleaned(str(value))

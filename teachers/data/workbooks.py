@@ -99,11 +99,11 @@ def _headless(source: Source, sheet: _Sheet, request: ReadOptions, kind: str) ->
     columns = {place for row in rows for place, cell in enumerate(row.cells) if str(cell).strip()}
     if len(columns) > 1 and not request.names_a_column:
         raise several_columns(source)
-    own = [int(name) - 1 for name in request.content if name.isdecimal() and int(name)]
-    return headless_table(_unmerged(rows, sheet, own), request, "row", kind)
+    text_columns = [int(name) - 1 for name in request.content if name.isdecimal() and int(name)]
+    return headless_table(_unmerged(rows, sheet, text_columns), request, "row", kind)
 
 
-def _unmerged(rows: Sequence[Row], sheet: _Sheet, own: Sequence[int]) -> Iterator[Row]:
+def _unmerged(rows: Sequence[Row], sheet: _Sheet, text_columns: Sequence[int]) -> Iterator[Row]:
     """A cell merged downwards holds for each of its rows that has a text in a column of `own`.
 
     So a merged text is one record, and not a copy for each row, which would weaken its privacy.
@@ -116,7 +116,9 @@ def _unmerged(rows: Sequence[Row], sheet: _Sheet, own: Sequence[int]) -> Iterato
                 shared.setdefault(line, {})[column] = cells[column]
     for row in rows:
         given = shared.get(row.line)
-        if given and any(str(cell).strip() for place in own for cell in row.cells[place:][:1]):
+        if given and any(
+            str(cell).strip() for place in text_columns for cell in row.cells[place:][:1]
+        ):
             cells = _fitted(row.cells, max(len(row.cells), max(given) + 1))
             yield row._replace(cells=[given.get(place, cell) for place, cell in enumerate(cells)])
         else:

@@ -40,8 +40,8 @@ def test_every_name_and_commit_is_on_disk_before_noise_is_used(
         for path in root.rglob("*"):
             assert path.name in synced[path.parent.stat().st_ino] or "-journal" in path.name
         for db in connections[-2:]:  # the state and the ledger
-            pragmas = (db.execute(f"PRAGMA {each}") for each in ("fullfsync", "synchronous"))
-            assert [each.fetchone() for each in pragmas] == [(1,), (3,)]
+            pragmas = (db.execute(f"PRAGMA {name}") for name in ("fullfsync", "synchronous"))
+            assert [cursor.fetchone() for cursor in pragmas] == [(1,), (3,)]
         draws.append(1)
         return honest(*arguments)
 

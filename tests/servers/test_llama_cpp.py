@@ -106,7 +106,7 @@ def test_the_probe_finds_that_samples_are_capped_by_the_server_s_slots(llama):
 def test_distributions_are_those_of_transformers(llama, tokenizer, path):
     model = AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype="float32")
     begun = ["", "The capital of France is", "The capital of France is Paris."]
-    prompts = [as_chat(tokenizer, "What is the capital of France?", each) for each in begun]
+    prompts = [as_chat(tokenizer, "What is the capital of France?", answer) for answer in begun]
     with opened(llama.url + path, "top-k") as backend:
         (found,) = backend.log_probabilities([(backend.load(prompts, [], 8), [])], 1)
     expected = plain_logits(model, prompts, []).softmax(-1).numpy()

@@ -50,10 +50,12 @@ def vote(teachers, prefix, scale, bias, secret=None, draft=None, min_p=0, planne
 def votes_of(backend, requests):
     """Each request's votes by teacher, which its counts must agree with."""
     histograms = backend.reduce(requests)
-    for each in histograms:
-        cast = each.votes[each.votes != NO_VOTE]
-        assert np.array_equal(each.counts, np.bincount(cast, minlength=backend.vocabulary_size))
-    return [each.votes for each in histograms]
+    for histogram in histograms:
+        cast = histogram.votes[histogram.votes != NO_VOTE]
+        assert np.array_equal(
+            histogram.counts, np.bincount(cast, minlength=backend.vocabulary_size)
+        )
+    return [histogram.votes for histogram in histograms]
 
 
 def asked(backend, teachers, steps, **options):
@@ -156,7 +158,8 @@ class Contract:
         (log_p,) = reference().log_probabilities([(loaded(reference(), few), prefix)], SCALE)
         teachers, reduction = loaded(backend, few), ClippedSum(SCALE, log_p[0], 2, 1.5)
         requests = [
-            Request(each, prefix, reduction) for each in (teachers, loaded(backend, slice(0)))
+            Request(ensemble, prefix, reduction)
+            for ensemble in (teachers, loaded(backend, slice(0)))
         ]
         whole, empty, histogram = backend.reduce([*requests, vote(teachers, [], 1, gumbel(0))])
         expected = (2 * (log_p - log_p[0])).clip(-1.5, 1.5).sum(axis=0)

@@ -72,7 +72,7 @@ def serve_command(engine):
 def free_ports(count):
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+        return [bound.getsockname()[1] for bound in sockets]
 
 
 def started(stack, command, port, log, environment=os.environ):
@@ -181,7 +181,9 @@ class StandInHost:
             return 404, {}, ""
         is_text = isinstance(body["prompt"], str)
         prompts = [self.tokenizer.encode(body["prompt"])] if is_text else body["prompt"]
-        words = [next((each for each in prompt if each in self.words), None) for prompt in prompts]
+        words = [
+            next((token for token in prompt if token in self.words), None) for prompt in prompts
+        ]
         self.asked.append(private := [word for word in words if word is not None])
         if body.get("vllm_xargs") == wire.DIGEST_PROBE:
             return self._digests(prompts, body)

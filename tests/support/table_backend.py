@@ -37,12 +37,15 @@ class TableBackend:
         return list(prompts)
 
     def log_probabilities(self, queries, scale):
-        rows = ([self._table(each, prefix) for each in prompts] for prompts, prefix in queries)
-        return [log_softmax(np.reshape(each, (-1, self.vocabulary_size)), scale) for each in rows]
+        rows = ([self._table(prompt, prefix) for prompt in prompts] for prompts, prefix in queries)
+        return [log_softmax(np.reshape(block, (-1, self.vocabulary_size)), scale) for block in rows]
 
     def reduce(self, requests):
         self.calls.append(requests)
-        return [self._reduced(each.teachers, each.prefix, each.reduction) for each in requests]
+        return [
+            self._reduced(request.teachers, request.prefix, request.reduction)
+            for request in requests
+        ]
 
     def _reduced(self, teachers, prefix, asked):
         if isinstance(asked, ClippedSum):

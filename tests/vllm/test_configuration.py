@@ -67,4 +67,4 @@ def test_a_hybrid_model_is_not_started_in_batch_invariant_mode(monkeypatch, tmp_
     AutoConfig.for_model("jamba", architectures=["JambaForCausalLM"]).save_pretrained(tmp_path)
     monkeypatch.setattr(setup, "_gpu_has_invariant_mode", lambda: True)
     launches = (setup.launch(model, None, False, {}) for model in (str(tmp_path), REAL_MODEL))
-    assert [each.environment["VLLM_BATCH_INVARIANT"] for each in launches] == ["0", "1"]
+    assert [launch.environment["VLLM_BATCH_INVARIANT"] for launch in launches] == ["0", "1"]

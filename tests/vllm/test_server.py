@@ -108,7 +108,7 @@ def test_generate_writes_records_and_a_verified_receipt(
     assert status == 0, err
     receipt = json.loads((tmp_path / "out/receipt.json").read_text())
     assert (receipt["records"], receipt["generation"]["backend"]) == (2, "server")
-    assert any("not batch-invariant" in each for each in receipt["warnings"])
+    assert any("not batch-invariant" in warning for warning in receipt["warnings"])
     assert receipt["heard"] > 0.5
     assert cli("verify", tmp_path / "out")[0] == 3
     assert not any(text in servers[server].log.read_text() for text in clinic_messages("sleep"))

@@ -77,7 +77,7 @@ class Sums:
         def totals(of):
             asked = ((PROMPTS[:3], [7]), (PROMPTS[:3], []), (PROMPTS[2:4], [7]))
             requests = [Request(of.load(p, SHARED, 3), x, reduction(of)) for p, x in asked]
-            return [each.total for each in of.reduce(requests)]
+            return [result.total for result in of.reduce(requests)]
 
         assert_alike(totals(backend), totals(local))
 

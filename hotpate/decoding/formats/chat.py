@@ -20,9 +20,9 @@ _HEADINGS = ("User:", "Assistant:")
 
 def turns_of(messages: list[dict[str, str]]) -> list[str]:
     """The user's and the assistant's by turns, from the user's first. Others' are left out."""
-    spoken = (each for each in messages if each["role"] in _ROLES)
-    runs = groupby(dropwhile(lambda each: each["role"] != "user", spoken), lambda m: m["role"])
-    return [one_line(" ".join(each["content"] for each in run)) for _, run in runs]
+    spoken = (message for message in messages if message["role"] in _ROLES)
+    runs = groupby(dropwhile(lambda turn: turn["role"] != "user", spoken), lambda m: m["role"])
+    return [one_line(" ".join(message["content"] for message in run)) for _, run in runs]
 
 
 class Chat(Format):
@@ -31,7 +31,7 @@ class Chat(Format):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
         join = Joiner(vocabulary.tokenizer)
-        self._headings, self._end = [join(each) for each in _HEADINGS], join("</chat>")[0]
+        self._headings, self._end = [join(heading) for heading in _HEADINGS], join("</chat>")[0]
         has_break = self._pieces_that(lambda piece: "\n" in piece or "\r" in piece)
         self._breaks = self._pieces_that(lambda piece: piece.find("\n") == len(piece) - 1 >= 0)
         self._stops = self._pieces_that(is_stop)

@@ -124,7 +124,7 @@ class Between(Block):
             return target_charging.affordable_hits(epsilon0, q, half_delta, sizing.cap.rho), gap
 
         # A wider gap buys more hits, but more attempts fall into it.
-        hits, gap = max(map(with_gap, _GAPS), key=lambda each: each[0] / each[1])
+        hits, gap = max(map(with_gap, _GAPS), key=lambda pair: pair[0] / pair[1])
         shared = (sizing.layout, sizing.teachers, epsilon0, hits, half_delta, attempts)
         return cls(*shared, low=high - gap, high=high)
 
@@ -134,8 +134,8 @@ class Between(Block):
 
     @property
     def cost(self) -> Cost:
-        each = Cost(0, target_charging.unstable_release(self.epsilon0, self.high))
-        return super().cost + each.times(int(self.attempt_limit))
+        per_attempt = Cost(0, target_charging.unstable_release(self.epsilon0, self.high))
+        return super().cost + per_attempt.times(int(self.attempt_limit))
 
     @property
     def tokens(self) -> float:

@@ -83,7 +83,7 @@ class Dialect:
             if not reply["choices"]:
                 raise ValueError
             lead = begun if self.echoes else copied
-            choices = [_choice(each, lead, copied) for each in reply["choices"]]
+            choices = [_choice(choice, lead, copied) for choice in reply["choices"]]
             return Reply(choices, int((reply.get("usage") or {}).get("prompt_tokens") or 0))
 
     def _chat(self, prompt: Prompt) -> tuple[dict[str, Any], bytes]:
@@ -120,7 +120,7 @@ def _top(logprobs: dict[str, Any], copied: bytes) -> Top:
     written = b""
     for place in logprobs.get("content") or []:
         if written == copied:
-            found = [(_bytes(each), each["logprob"]) for each in place.get("top_logprobs") or []]
+            found = [(_bytes(entry), entry["logprob"]) for entry in place.get("top_logprobs") or []]
             break
         written += _bytes(place)
     return [

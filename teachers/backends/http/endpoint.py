@@ -169,7 +169,7 @@ class Client:
         for name in ("error", "message", "detail"):
             said = said.get(name) or said if isinstance(said, dict) else said
         text = str(said).replace(self._key, "[the key]") if self._key else str(said)
-        words = "".join(each if each.isprintable() else " " for each in text).split()
+        words = "".join(char if char.isprintable() else " " for char in text).split()
         return " ".join(words)[:_LONGEST_EXPLANATION]
 
 

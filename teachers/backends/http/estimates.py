@@ -33,12 +33,12 @@ class Estimator:
         prompt, pending = self._spelling.prompt(tokens)
         if not pending:
             choices = self._next(replica, prompt, self._samples)
-            if np.mean([_broken_share(each) for each in choices]) <= _MOST_BROKEN_SHARE:
+            if np.mean([_broken_share(choice) for choice in choices]) <= _MOST_BROKEN_SHARE:
                 return self._of_next_token(choices)
         # Text cannot hold part of a character. So whole ones are drawn, and those that begin
         # with the bytes written so far are kept.
         choices = self._drawn(replica, prompt, self._samples, tokens=_TOKENS_PER_CHARACTER)
-        return _shares([self._sampled(each, pending, is_one_token=False) for each in choices])
+        return _shares([self._sampled(choice, pending, is_one_token=False) for choice in choices])
 
     def _next(
         self, replica: Replica, prompt: Prompt, samples: int, temperature: float = 1
@@ -64,7 +64,7 @@ class Estimator:
     def _of_next_token(self, choices: list[Choice]) -> Estimate:
         if not (self._dialect.logprobs and choices[0].top):
             is_one_token = self._dialect.form != "repeat"
-            return _shares([self._sampled(each, b"", is_one_token) for each in choices])
+            return _shares([self._sampled(choice, b"", is_one_token) for choice in choices])
         estimate: Estimate = {}
         for spelled, value in choices[0].top:
             if (token := self._spelling.token(spelled)) is not None:

@@ -107,9 +107,9 @@ class HostedBackend:
             row[list(estimate)] = list(estimate.values())
             return row
 
-        estimates = (self._public_estimates(each.prompts, prefix) for each, prefix in queries)
-        rows = (np.array(list(map(spread, each))) for each in estimates)
-        return [log_softmax(each.reshape(-1, self.vocabulary_size), scale) for each in rows]
+        estimates = (self._public_estimates(public.prompts, prefix) for public, prefix in queries)
+        rows = (np.array(list(map(spread, by_prompt))) for by_prompt in estimates)
+        return [log_softmax(block.reshape(-1, self.vocabulary_size), scale) for block in rows]
 
     def close(self) -> None:
         self._client.close()

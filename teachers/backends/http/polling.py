@@ -63,7 +63,9 @@ def poll(
         found = poll_replica(replica, [seats[at] for at in share], probe, prompts_per_request)
         return [found.get(seats[at]) for at in share]
 
-    seats = [(each, at) for each in questions for at in range(len(each.teachers.prompts))]
+    seats = [
+        (question, at) for question in questions for at in range(len(question.teachers.prompts))
+    ]
     prompts = [question.teachers.prompts[teacher] for question, teacher in seats]
     answers = iter(replicas.ask(prompts, ask))
     return [[next(answers) for _ in question.teachers.prompts] for question in questions]

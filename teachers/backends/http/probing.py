@@ -90,7 +90,7 @@ class Probe:
         if found:
             return found[0]
         reasons = ". ".join(f"By {name}: {error}" for name, error in declined.items())
-        kind = BackendError if any(each.may_pass for each in declined.values()) else InputError
+        kind = BackendError if any(error.may_pass for error in declined.values()) else InputError
         raise kind(f"the host cannot be used. {reasons}")
 
     def _completions(self) -> Finding:

@@ -42,7 +42,7 @@ class Replicas:
         return [answers[index] for index in range(len(prompts))]
 
     def _retire(self, at: int, error: BackendError) -> None:
-        remaining = [each for each in self._live if each != at]
+        remaining = [index for index in self._live if index != at]
         if not remaining:
             raise error from None
         if at in self._live:

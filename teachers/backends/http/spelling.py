@@ -21,7 +21,7 @@ class Spelling:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._bytes = _bytes_by_token(tokenizer)
-        self._tokens = {each: at for at, each in enumerate(self._bytes) if BROKEN not in each}
+        self._tokens = {piece: at for at, piece in enumerate(self._bytes) if BROKEN not in piece}
         self._tokens.pop(b"", None)
         self._longest = max(map(len, self._tokens))
         # Where the tokenizer adds a first token, so does the host. Elsewhere it is the prompt's.

@@ -45,7 +45,7 @@ class Pass:
         self._sizes = [len(segment.tokens) for segment in segments]
         self._portable = None if uses_kernels(device) else [_Tiles(s, device) for s in segments]
         tokens, lengths = (
-            torch.from_numpy(np.concatenate([getattr(each, name) for each in segments])).to(device)
+            torch.from_numpy(np.concatenate([getattr(part, name) for part in segments])).to(device)
             for name in ("tokens", "lengths")
         )
         self.tokens, self.positions = tokens, lengths + (shared_length - 1)
@@ -58,15 +58,17 @@ class Pass:
         if self._portable is None:
             heads = heads.float()
         out, log_weights = self._attend_shared(layer, heads, key_heads, scale, window)
-        parts = zip(*(each.split(self._sizes) for each in (heads, out, log_weights)), strict=True)
+        parts = zip(
+            *(tensor.split(self._sizes) for tensor in (heads, out, log_weights)), strict=True
+        )
         for index, (segment, rows) in enumerate(zip(self._segments, parts, strict=True)):
             if layer not in segment.cache:
                 segment.cache[layer] = heads.new_empty(segment.size, 2, key_heads, heads.shape[2])
             cache, limits = segment.cache[layer], (window or _NO_WINDOW, scale)
             if self._portable is None:
-                own, *results = (each.numpy() for each in rows)
+                row_heads, *results = (tensor.numpy() for tensor in rows)
                 where = (cache.numpy(), segment.cells, segment.lengths)
-                kernels.attend_own(own, *where, *limits, *results)
+                kernels.attend_own(row_heads, *where, *limits, *results)
             else:
                 self._portable[index].attend_own(cache, *limits, *rows)
         return out.to(dtype)
@@ -90,7 +92,7 @@ class Pass:
                 mask = (places <= positions[:, None] - window) * (torch.finfo().min / 4)
             query = rows[:, :query_heads].float().transpose(0, 1)[None]
             results = attention(query, keys, values, mask, scale)
-            return tuple(each[0].transpose(0, 1).contiguous() for each in results)
+            return tuple(result[0].transpose(0, 1).contiguous() for result in results)
 
         shapes = (attention, keys.shape, window)
         out, log_weights = row_wise(kernel, shapes, heads, self.positions)
@@ -139,7 +141,7 @@ class _Tiles:
                 rows = np.resize(real := alike[first : first + height], height)
                 back = lengths[rows, None] - 1 - np.arange(width)  # negative in the padding
                 padded = cells[rows[:, None], np.where(back < 0, 0, np.arange(width))]
-                on_device = (torch.from_numpy(each).to(device) for each in (rows, padded, back))
+                on_device = (torch.from_numpy(array).to(device) for array in (rows, padded, back))
                 self._tiles.append((len(real), *on_device))
 
     def attend_own(

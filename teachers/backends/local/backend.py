@@ -192,13 +192,15 @@ class TransformersBackend(ConfigFacts):
     def _sums(
         self, ensemble: TorchEnsemble, prefixes: Sequence[Prefix], asked: Sequence[ClippedSum]
     ) -> list[Reduced]:
-        baselines = self._on_device(np.array([each.baseline for each in asked]))
+        baselines = self._on_device(np.array([reduction.baseline for reduction in asked]))
         totals = torch.zeros(baselines.shape, dtype=torch.float64)
         for _, states in ensemble.states(prefixes):
-            for total, each, baseline, own in zip(totals, asked, baselines, states, strict=True):
-                for rows in self._few_rows(own):
-                    total += clipped_sum(rows, each, baseline).cpu()
-        return list(map(ScoreSum, totals.numpy(), (each.clip for each in asked)))
+            for total, reduction, baseline, record_states in zip(
+                totals, asked, baselines, states, strict=True
+            ):
+                for rows in self._few_rows(record_states):
+                    total += clipped_sum(rows, reduction, baseline).cpu()
+        return list(map(ScoreSum, totals.numpy(), (reduction.clip for reduction in asked)))
 
     def _few_rows(self, states: Tensor) -> Iterator[Tensor]:
         return (rows for whole in self._whole_logits(states) for rows in whole.split(_CACHED_ROWS))
@@ -212,9 +214,11 @@ class TransformersBackend(ConfigFacts):
         kinds = {(ensemble.size, ensemble.start) for ensemble, _ in groups}
         are_single = len(groups) > 1 and kinds == {(1, groups[0][0].start)}
         if are_single and isinstance(self._path, fast_path.FastPath):
-            asked = [(each, [tuple(queries[i][1]) for i in own]) for each, own in groups]
+            asked = [
+                (ensemble, [tuple(queries[i][1]) for i in indices]) for ensemble, indices in groups
+            ]
             rows = self._within_memory(partial(self._together, self._path, asked, scale))
-            return [rows[at] for at in np.argsort([i for _, own in groups for i in own])]
+            return [rows[at] for at in np.argsort([i for _, indices in groups for i in indices])]
         for ensemble, indices in groups:
             work = partial(self._rows, ensemble, [tuple(queries[i][1]) for i in indices], scale)
             results.update(zip(indices, self._within_memory(work, ensemble), strict=True))
@@ -228,8 +232,10 @@ class TransformersBackend(ConfigFacts):
     ) -> list[Floats]:
         """Single prompts, such as a student's, share their passes through the model."""
         nodes = path.nodes([ensemble.sole_chunk(prefixes) for ensemble, prefixes in asked])
-        states = torch.cat([node.state for own in nodes for node in own])
-        parts = (each.float().mul_(scale).log_softmax(-1) for each in self._whole_logits(states))
+        states = torch.cat([node.state for chunk_nodes in nodes for node in chunk_nodes])
+        parts = (
+            logits.float().mul_(scale).log_softmax(-1) for logits in self._whole_logits(states)
+        )
         return [row for part in parts for row in part.cpu().numpy()[:, None]]
 
     def _rows(self, ensemble: TorchEnsemble, prefixes: Sequence[Prefix], scale: float) -> Floats:

@@ -75,7 +75,7 @@ class FastPath:
         use_torch_s_threads()
         together: list[Segment] = []
         for segment in segments:
-            if sum(len(each.tokens) for each in (*together, segment)) > self.pass_tokens:
+            if sum(len(part.tokens) for part in (*together, segment)) > self.pass_tokens:
                 yield self._layers(Pass(together, start.cache, start.length, self.device))
                 together = []
             together.append(segment)

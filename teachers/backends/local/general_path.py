@@ -80,8 +80,8 @@ class SharedStart:
 
     def teacher_bytes(self, own_tokens: int) -> int:
         """An upper estimate: one cache at the prompt's end, and one that grows with the record."""
-        own = self._bytes * own_tokens // max(1, len(self.tokens))
-        return 2 * (self._bytes + own + self._logit_bytes)
+        suffix_bytes = self._bytes * own_tokens // max(1, len(self.tokens))
+        return 2 * (self._bytes + suffix_bytes + self._logit_bytes)
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         by_length = defaultdict(list)

@@ -113,39 +113,45 @@ def attend_own(
                 cache[cell, 0, head, i] = heads[row, query_heads + head, i]
                 cache[cell, 1, head, i] = heads[row, query_heads + key_heads + head, i]
     for row in prange(len(heads)):
-        own = cells[row, max(0, lengths[row] - window) : lengths[row]]
-        _attend_row(heads[row], cache, own, group, float32(scale), out[row], log_weights[row])
+        visible = cells[row, max(0, lengths[row] - window) : lengths[row]]
+        _attend_row(heads[row], cache, visible, group, float32(scale), out[row], log_weights[row])
 
 
 @_compiled(parallel=False)
 def _attend_row(
-    query: Array, cache: Array, own: Array, group: int, scale: Any, out: Array, log_weights: Array
+    query: Array,
+    cache: Array,
+    visible: Array,
+    group: int,
+    scale: Any,
+    out: Array,
+    log_weights: Array,
 ) -> None:
     key_heads, size = cache.shape[2], cache.shape[3]
-    scores = np.empty((len(out), len(own)), float32)
-    for place in range(len(own)):
-        cell = np.uint64(own[place])
+    scores = np.empty((len(out), len(visible)), float32)
+    for place in range(len(visible)):
+        cell = np.uint64(visible[place])
         for key_head in range(key_heads):
             for member in range(group):
                 head, dot = np.uint64(key_head * group + member), float32(0)
                 for i in range(size):
                     dot += query[head, i] * cache[cell, 0, key_head, i]
                 scores[head, place] = dot * scale
-    for each in range(len(out)):
-        top = log_weights[each]
-        for place in range(len(own)):
-            top = max(top, scores[each, place])
-        shared = _exp(log_weights[each] - top)
+    for query_head in range(len(out)):
+        top = log_weights[query_head]
+        for place in range(len(visible)):
+            top = max(top, scores[query_head, place])
+        shared = _exp(log_weights[query_head] - top)
         total = shared
-        for place in range(len(own)):
-            scores[each, place] = _exp(scores[each, place] - top)
-            total += scores[each, place]
-        for place in range(len(own)):
-            scores[each, place] /= total
+        for place in range(len(visible)):
+            scores[query_head, place] = _exp(scores[query_head, place] - top)
+            total += scores[query_head, place]
+        for place in range(len(visible)):
+            scores[query_head, place] /= total
         for i in range(size):
-            out[each, i] *= shared / total
-    for place in range(len(own)):
-        cell = np.uint64(own[place])
+            out[query_head, i] *= shared / total
+    for place in range(len(visible)):
+        cell = np.uint64(visible[place])
         for key_head in range(key_heads):
             for member in range(group):
                 head = np.uint64(key_head * group + member)

@@ -65,7 +65,7 @@ class MergedLayers:
     def __call__(self, rows: Pass) -> Tensor:
         update = self._embed(rows.tokens)
         states, normed = torch.zeros_like(update), torch.empty_like(update)
-        cos, sin = (each[0].numpy() for each in self._rope(update, rows.positions[None]))
+        cos, sin = (table[0].numpy() for table in self._rope(update, rows.positions[None]))
 
         def add_and_normalise(update: Tensor) -> Tensor:
             kernels.add_and_normalise(states.numpy(), update.numpy(), self._epsilon, normed.numpy())

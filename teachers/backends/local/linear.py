@@ -54,7 +54,7 @@ class _Floating:
         self._bias, self._is_packed, self._weights = bias, is_packed, weight.split(tile)
         if is_packed:
             reorder = torch.ops.mkldnn._reorder_linear_weight
-            self._weights = tuple(reorder(each.contiguous(), 256) for each in self._weights)
+            self._weights = tuple(reorder(part.contiguous(), 256) for part in self._weights)
 
     def __call__(self, rows: Tensor) -> Iterator[Tensor]:
         for weight in self._weights:
@@ -123,7 +123,7 @@ def _weight_limit() -> int:
 def can_quantize(model: nn.Module) -> bool:
     """The integer kernels are x86's, and the rotation takes a layer's inputs in pairs."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    widths = [each.in_features for each in model.modules() if isinstance(each, nn.Linear)]
-    widths += [each.nx for each in model.modules() if isinstance(each, Conv1D)]
+    widths = [module.in_features for module in model.modules() if isinstance(module, nn.Linear)]
+    widths += [module.nx for module in model.modules() if isinstance(module, Conv1D)]
     is_able = next(model.parameters()).is_cpu and is_x86 and torch.backends.mkldnn.is_available()
     return is_able and not any(width % 2 for width in widths)

@@ -36,7 +36,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an error of its own for it."""
     words = ("allocate", "out of memory")
     is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return is_typed or any(each in str(error).partition("\n")[0] for each in words)
+    return is_typed or any(word in str(error).partition("\n")[0] for word in words)
 
 
 @contextmanager

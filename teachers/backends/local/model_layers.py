@@ -28,7 +28,7 @@ class ModelLayers:
         for name, module in list(self._model.named_modules()):
             if (other := _replacement(module, context_length, model.device)) is not None:
                 self._model.set_submodule(name, other)
-        self.linears = [each for each in self._model.modules() if isinstance(each, Linear)]
+        self.linears = [layer for layer in self._model.modules() if isinstance(layer, Linear)]
 
     def __call__(self, rows: Pass) -> Tensor:
         states: Tensor = self._model(
@@ -93,7 +93,7 @@ class _Norm(nn.Module):
         self._norm, self._kind = norm.forward, type(norm).__qualname__
 
     def forward(self, rows: Tensor) -> Tensor:
-        return row_wise(lambda each: (self._norm(each),), self._kind, rows.contiguous())[0]
+        return row_wise(lambda tile: (self._norm(tile),), self._kind, rows.contiguous())[0]
 
 
 class _Activation(nn.Module):
@@ -105,5 +105,5 @@ class _Activation(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         padded = nn.functional.pad(rows.flatten(), (0, -rows.numel() % _VECTOR))
-        result = torch.cat([self._activation(each) for each in padded.split(_ONE_THREAD)])
+        result = torch.cat([self._activation(part) for part in padded.split(_ONE_THREAD)])
         return result[: rows.numel()].view(rows.shape)

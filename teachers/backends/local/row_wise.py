@@ -30,8 +30,8 @@ def row_wise(kernel: Kernel, shapes: Hashable, *inputs: Tensor) -> tuple[Tensor,
     parts = []
     for first in range(0, count, tile):
         rows = torch.arange(first, first + tile, device=inputs[0].device).clamp_(max=count - 1)
-        parts.append(kernel(*(each[rows] for each in inputs)))
-    return tuple(torch.cat(each)[:count] for each in zip(*parts, strict=True))
+        parts.append(kernel(*(tensor[rows] for tensor in inputs)))
+    return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
 
 
 def _gives_the_tile_s_bits(
@@ -51,15 +51,15 @@ def _agrees_once(
     kernel: Kernel, inputs: Sequence[Tensor], count: int, tile: int, random: torch.Generator
 ) -> bool:
     trial = [
-        torch.randn((tile, *each.shape[1:]), generator=random).to(each)
-        if each.is_floating_point()
-        else each.new_zeros((tile, *each.shape[1:]))
-        for each in inputs
+        torch.randn((tile, *tensor.shape[1:]), generator=random).to(tensor)
+        if tensor.is_floating_point()
+        else tensor.new_zeros((tile, *tensor.shape[1:]))
+        for tensor in inputs
     ]
     places = (torch.randperm(max(count, tile), generator=random) % tile)[:count].to(
         inputs[0].device
     )
-    pairs = zip(kernel(*(each[places] for each in trial)), kernel(*trial), strict=True)
+    pairs = zip(kernel(*(tensor[places] for tensor in trial)), kernel(*trial), strict=True)
     return all(torch.equal(found, expected[places]) for found, expected in pairs)
 
 

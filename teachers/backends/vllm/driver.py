@@ -98,5 +98,5 @@ def one_token(**extra: Any) -> Any:
 async def together(work: list[Coroutine[Any, Any, T]]) -> list[T]:
     """Like gather, but a failure or a time-out leaves nothing running."""
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(each) for each in work]
+        tasks = [group.create_task(coroutine) for coroutine in work]
     return [task.result() for task in tasks]

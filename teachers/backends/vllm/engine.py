@@ -126,7 +126,9 @@ class VllmBackend:
 
         async def all_rows(cohort: Cohort, prefix: Tokens) -> Floats:
             placed = zip(cohort.prompts, cohort.ranks, strict=True)
-            rows = await together([distribution([*each, *prefix], rank) for each, rank in placed])
+            rows = await together(
+                [distribution([*prompt, *prefix], rank) for prompt, rank in placed]
+            )
             return log_softmax(np.array(rows).reshape(-1, self.vocabulary_size), scale)
 
         return self._driver.run(together([all_rows(*query) for query in queries]))
@@ -146,7 +148,7 @@ class VllmBackend:
 
     async def _histograms(self, requests: Sequence[Request[Vote]]) -> list[Histogram]:
         asked = [(request, VoteArguments.of(request.reduction)) for request in requests]
-        all_votes = await together([self._votes(*each) for each in asked])
+        all_votes = await together([self._votes(*pair) for pair in asked])
         for (request, arguments), votes in zip(asked, all_votes, strict=True):
             for teacher in np.flatnonzero(votes == NO_VOTE).tolist():
                 parameters = one_token(extra_args=arguments.with_bias)
@@ -156,7 +158,7 @@ class VllmBackend:
     async def _votes(self, request: Request[Vote], arguments: VoteArguments) -> Votes:
         cohort, runner = request.teachers, self._runner
         by_key, with_bias = (
-            one_token(extra_args=each) for each in (arguments.by_key, arguments.with_bias)
+            one_token(extra_args=extra) for extra in (arguments.by_key, arguments.with_bias)
         )
         carriers = {cohort.ranks.index(rank) for rank in set(cohort.ranks)}
         teachers = range(len(cohort.prompts))

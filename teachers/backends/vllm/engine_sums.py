@@ -24,7 +24,8 @@ class EngineSums:
             totals |= {at: total for at, total in found if total is not None}
             if len(totals) == len(requests):
                 return [
-                    ScoreSum(totals[at], each.reduction.clip) for at, each in enumerate(requests)
+                    ScoreSum(totals[at], request.reduction.clip)
+                    for at, request in enumerate(requests)
                 ]
         raise BackendError("vLLM keeps losing sums; check --engine-args, or use another aggregator")
 
@@ -36,7 +37,7 @@ class EngineSums:
         ranks = [self._driver.ranks(set(request.teachers.ranks)) for request in requests]
         await together([on.open(asked) for on, (_, asked) in zip(ranks, tries, strict=True)])
 
-        all_tokens = await together([self._added(*each) for each in tries])
+        all_tokens = await together([self._added(*pair) for pair in tries])
         answered = []
         for (request, asked), tokens in zip(tries, all_tokens, strict=True):
             for teacher in [at for at, token in enumerate(tokens) if token == NO_VOTE]:

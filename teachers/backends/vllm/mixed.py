@@ -10,8 +10,8 @@ from ..reductions import ClippedSum, Histogram, Reduced, ScoreSum, Vote
 def by_reduction(
     requests: Sequence[Request[Any]],
 ) -> tuple[list[Request[Vote]], list[Request[ClippedSum]]]:
-    votes = [each for each in requests if isinstance(each.reduction, Vote)]
-    return votes, [each for each in requests if not isinstance(each.reduction, Vote)]
+    votes = [request for request in requests if isinstance(request.reduction, Vote)]
+    return votes, [request for request in requests if not isinstance(request.reduction, Vote)]
 
 
 def in_order(
@@ -19,5 +19,6 @@ def in_order(
 ) -> list[Reduced]:
     of_votes, of_sums = iter(histograms), iter(sums)
     return [
-        next(of_votes) if isinstance(each.reduction, Vote) else next(of_sums) for each in requests
+        next(of_votes) if isinstance(request.reduction, Vote) else next(of_sums)
+        for request in requests
     ]

@@ -56,7 +56,7 @@ async def _answer(handler: Handler, request: Any) -> Any:
 def _status(engine: Any, error: Exception) -> int:
     """A full queue must not pass for a teacher's refusal, or others' load would cost its score."""
     errors = error.exceptions if isinstance(error, ExceptionGroup) else [error]
-    if any(isinstance(each, GracefulHTTPError) for each in errors):
+    if any(isinstance(cause, GracefulHTTPError) for cause in errors):
         return 503
     return 500 if engine.errored else 400
 

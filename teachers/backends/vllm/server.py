@@ -173,13 +173,15 @@ class ServerBackend:
     def _histograms(self, requests: Sequence[Request[Vote]]) -> list[Histogram]:
         questions = [
             Question(
-                each.teachers, each.prefix, partial(self._votes, VoteArguments.of(each.reduction))
+                request.teachers,
+                request.prefix,
+                partial(self._votes, VoteArguments.of(request.reduction)),
             )
-            for each in requests
+            for request in requests
         ]
         answers = poll(self._replicas, questions, self._probe_again, _PROMPTS_PER_REQUEST)
-        votes = ([NO_VOTE if vote is None else vote for vote in each] for each in answers)
-        return [Histogram.of(np.array(each, np.int64), self.vocabulary_size) for each in votes]
+        votes = ([NO_VOTE if vote is None else vote for vote in answer] for answer in answers)
+        return [Histogram.of(np.array(cast, np.int64), self.vocabulary_size) for cast in votes]
 
     def _votes(self, arguments: VoteArguments, replica: Replica, prompts: Prompts) -> list[int]:
         votes = self._sample(replica, prompts[:1], arguments.with_bias)
@@ -198,7 +200,7 @@ class ServerBackend:
 
             def ask(replica: Replica, indices: list[int]) -> list[Floats]:
                 whole = ([*prompts[at], *prefix] for at in indices)
-                return [patiently(partial(self._distribution, replica, each)) for each in whole]
+                return [patiently(partial(self._distribution, replica, prompt)) for prompt in whole]
 
             rows = np.array(self._replicas.ask(prompts, ask))
             return log_softmax(rows.reshape(-1, self.vocabulary_size), scale)

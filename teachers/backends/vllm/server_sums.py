@@ -98,7 +98,7 @@ class _Share:
     def totals(self, teachers: dict[int, list[int]]) -> dict[int, Total]:
         totals: dict[int, Total] = {}
         for _ in range(TRIES):
-            totals |= self._try({at: each for at, each in teachers.items() if at not in totals})
+            totals |= self._try({at: seats for at, seats in teachers.items() if at not in totals})
             if len(totals) == len(teachers):
                 return totals
             patiently(partial(self.probe, self.replica))  # it may have restarted
@@ -117,16 +117,16 @@ class _Share:
             for at, request in enumerate(self.requests)
             if at in teachers
         }
-        seats = [(each, teacher) for at, each in tries.items() for teacher in teachers[at]]
+        seats = [(attempt, teacher) for at, attempt in tries.items() for teacher in teachers[at]]
         try:
             with ThreadPoolExecutor(CONNECTIONS) as pool:
-                openings = (partial(each.open, self.replica) for each in tries.values())
+                openings = (partial(attempt.open, self.replica) for attempt in tries.values())
                 list(pool.map(patiently, openings))
                 answered = poll_replica(self.replica, seats, self.probe, _PROMPTS_PER_REQUEST)
                 totals = dict(zip(tries, pool.map(take, tries), strict=True))
         except BaseException:
             with suppress(Failure):
-                keys = [each.asked.key for each in tries.values()]
+                keys = [attempt.asked.key for attempt in tries.values()]
                 _call(self.client, self.replica, "drop", {"keys": keys})
             raise
         return {at: total for at, total in totals.items() if total is not None}

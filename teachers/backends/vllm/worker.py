@@ -41,4 +41,6 @@ def _sums_of(worker: Any) -> OpenSums | None:
     if not (is_first and get_pp_group().is_last_rank):
         return None
     processors = worker.model_runner.sampler.logits_processors
-    return next((each.sums for each in processors if isinstance(each, VoteProcessor)), None)
+    return next(
+        (processor.sums for processor in processors if isinstance(processor, VoteProcessor)), None
+    )

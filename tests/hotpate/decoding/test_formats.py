@@ -94,7 +94,7 @@ def test_a_conversation_alternates_and_keeps_whole_exchanges(vocabulary):
     )
     assert shown == "User: I hurt a lot\nAssistant: Where?\nUser: Here\nAssistant: I see it now"
     text, votes = written(chat, f"{shown}\n</chat>")
-    assert [each["role"] for each in json.loads(text)] == ["user", "assistant"] * 2
+    assert [turn["role"] for turn in json.loads(text)] == ["user", "assistant"] * 2
     assert (chat.render(text), votes) == (shown, 17)
     assert json.loads(written(chat, shown, cap=22)[0]) == json.loads(text)[:2]
 

@@ -52,9 +52,15 @@ def test_records_that_advance_together_each_get_fresh_randomness():
     ]
     assert len(written(cohorts, model, novelty=0)) == 7
     requests = [request for call in model.backend.calls for request in call]
-    assert [each.draft.cohort.number for each in model.backend.calls[0][:5]] == [0, 0, 0, 0, 1]
-    gumbels = {each.reduction.bias[1] for each in requests}
-    assert len(gumbels) == len(requests) == sum(each.tally.attempts for each in cohorts)
+    assert [request.draft.cohort.number for request in model.backend.calls[0][:5]] == [
+        0,
+        0,
+        0,
+        0,
+        1,
+    ]
+    gumbels = {request.reduction.bias[1] for request in requests}
+    assert len(gumbels) == len(requests) == sum(cohort.tally.attempts for cohort in cohorts)
 
 
 def test_cohorts_that_write_one_record_at_a_time_all_go_on():
@@ -105,7 +111,7 @@ def test_a_label_of_short_records_does_not_use_up_one_of_long_records():
     ]
     one_by_one = table_model(capacity=Capacity(rows=100, records=8, cohorts=1))
     assert len(written(cohorts, one_by_one, max_tokens=32, novelty=0)) == 8
-    assert all(each.tally.further_looks for each in cohorts)
+    assert all(cohort.tally.further_looks for cohort in cohorts)
 
 
 def test_a_finished_cohort_is_let_go_before_the_next_is_loaded():
@@ -114,7 +120,7 @@ def test_a_finished_cohort_is_let_go_before_the_next_is_loaded():
     def cohorts():
         for number in range(3):
             model.backend.calls.clear()
-            assert not any(each() for each in loaded)
+            assert not any(reference() for reference in loaded)
             yield noted(cohort("ab", 2, number))
 
     def noted(each):

@@ -21,7 +21,7 @@ def released(units, size=5, cap=UNLIMITED):
     weights, seen = [torch.nn.Parameter(torch.zeros(n)) for n in (3, 20_000)], []
     sgd = DpSgd(weights, SCHEDULE, size)
     sgd.adam.register_step_pre_hook(lambda *_: seen.append(torch.cat([w.grad for w in weights])))
-    sgd.add_up([torch.full((1, len(each)), value) for each in weights] for value in units)
+    sgd.add_up([torch.full((1, len(weight)), value) for weight in weights] for value in units)
     sgd.release(0.1, Meter(cap), Noise(0))
     return seen[0]
 

@@ -90,8 +90,10 @@ def test_curves_draws_any_number_each_with_the_noise_of_its_epsilon(tmp_path):
         aggregator=[NoisyTop, *many],
         **{"epsilons": [0.01, 4, 16], "draws": 20, "out": tmp_path, "quiet": True},
     ).points
-    own = [p for p in points if (p["aggregator"], p["metric"]) == ("outside:NoisyTop", "tokens")]
-    none, low, high = (point for point in own if point["teachers"] == 200)
+    outside = [
+        p for p in points if (p["aggregator"], p["metric"]) == ("outside:NoisyTop", "tokens")
+    ]
+    none, low, high = (point for point in outside if point["teachers"] == 200)
     assert (none["value"], high["value"]) == (0, pytest.approx(201))
     assert 0 < low["value"] <= 201
     assert "hot Top4" in (tmp_path / "budget.svg").read_text()

@@ -120,7 +120,7 @@ def largest_change(model, layout, split):
             for prefix in ([], [339], [339, 737])
             for attempt in range(15)
         ]
-        return np.array([each.counts for each in model.backend.reduce(queries)])
+        return np.array([histogram.counts for histogram in model.backend.reduce(queries)])
 
     whole = histograms(units)
     neighbours = (units[:at] + units[at + 1 :] for at in (0, 5, 8))

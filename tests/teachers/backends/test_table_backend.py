@@ -21,4 +21,4 @@ class TestContract(Contract):
     @pytest.fixture
     def backend(self):
         prompts = cohort()[0]
-        return TableBackend(lambda each, p: real_rows(tuple(p))[prompts.index(each)], SIZE)
+        return TableBackend(lambda prompt, p: real_rows(tuple(p))[prompts.index(prompt)], SIZE)

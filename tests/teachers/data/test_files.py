@@ -69,10 +69,10 @@ def test_one_spelling_keeps_the_users_of_a_stopped_run(save):
     same = {"17": ["17", "17.0", "17.00", "+17", "1.7e1", "17,0"], "1200": ["1,200", "1.2E+03"]}
     same |= {"007": ["007"], "7": ["7"], "7.5": ["7.5", "7.50"], "9" * 40: ["9" * 40 + ".0"]}
     same |= {"1234567": ["1.234.567", "1\xa0234\xa0567,0"], "8": ["\uff18"]}
-    rows = "".join(f"{each};x\n" for spellings in same.values() for each in spellings)
+    rows = "".join(f"{spelling};x\n" for spellings in same.values() for spelling in spellings)
     path = save("a.csv", "who;text\n" + rows)
     records = read_data(path, user_column="who", user_spelling=one_spelling).records
-    assert [each.user for each in records] == [user for user in same for _ in same[user]]
+    assert [record.user for record in records] == [user for user in same for _ in same[user]]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_one_spelling_keeps_the_users_of_a_stopped_run(save):
 )
 def test_a_label_matches_as_written_or_else_as_a_number(save, declared, found):
     path = save("a.csv", "text,kind\na,5\nb,5.0\nc,05\nd,1.1\ne,1.10\n")
-    assert [each.label for each in labelled(path, labels=declared)] == found
+    assert [record.label for record in labelled(path, labels=declared)] == found
 
 
 def test_class_labels_are_declared_by_name_or_by_number(tmp_path):
@@ -111,7 +111,7 @@ def test_parquet_may_repeat_a_column_that_is_not_used(tmp_path):
 def test_a_merged_label_holds_for_its_rows_and_a_merged_text_is_one_record(tmp_path):
     rows = [["text", "kind", "n"], ["w", "a"], ["x"], [None, None, 1], ["y", "b"], ["z"]]
     path = sheet(tmp_path / "a.xlsx", rows, ["B2:B4", "A3:A4"])
-    assert labelled(path, labels=["a", "b"]) == [Record(*each) for each in ("wa", "xa", "yb")]
+    assert labelled(path, labels=["a", "b"]) == [Record(*row) for row in ("wa", "xa", "yb")]
 
 
 def test_a_sheet_with_no_header_or_a_survey_s(tmp_path):
@@ -286,5 +286,5 @@ def test_the_settings_reach_the_reader_which_reports_progress(save):
     calls = []
     settings = Settings.of(epsilon=1, no_header=True, no_quotes=True, skip_rows=1)
     reading = read(save("a.csv", '"a\n' * 3001), settings, lambda: calls.append(None))
-    assert [each.text for each in reading.records] == ['"a'] * 3000
+    assert [record.text for record in reading.records] == ['"a'] * 3000
     assert len(calls) > 2

@@ -40,7 +40,7 @@ def save(path, rows, separator=","):
 
 def reading(path, **flags):
     try:
-        return Counter((each.text, each.label) for each in read_data(path, **flags).records)
+        return Counter((record.text, record.label) for record in read_data(path, **flags).records)
     except InputError as error:
         message = str(error)
     assert "SECRET" not in message

@@ -56,7 +56,7 @@ def test_a_bad_row_costs_only_itself():
     loop.append(loop)
     bad = ["a", None, [1], {"z": 1}, {"a": None}, {"a": object()}, {"a": loop}, {"a": 10**5000}]
     reading = read_data([*bad, {"a": 1}, {"b": "\ud800"}], fields=["a", "b"])
-    assert [each.text for each in reading.records] == ['{"a": 1}', r'{"b": "\\ud800"}']
+    assert [record.text for record in reading.records] == ['{"a": 1}', r'{"b": "\\ud800"}']
     assert reading.without_text == len(bad)
     days = pa.table({"day": pa.array([0, 2**30, 1], pa.date32())})
     assert texts(days, fields=["day"]) == ['{"day": "1970-01-01"}', '{"day": "1970-01-02"}']
@@ -98,7 +98,7 @@ def test_each_form_of_a_conversation_gives_the_same_turns(tmp_path):
 
 def test_an_empty_or_malformed_conversation_stops_nothing():
     bad = [[], None, 7, "x", "[" * 100_000, ["a"], [{"content": "a"}], [{"role": ["user"]}]]
-    rows = [*({"messages": each} for each in bad), {"other": 1}, 3, {"messages": TURNS}]
+    rows = [*({"messages": messages} for messages in bad), {"other": 1}, 3, {"messages": TURNS}]
     reading = read_data(rows, chat=True)
     assert (len(reading.records), reading.without_text) == (1, len(bad) + 2)
 

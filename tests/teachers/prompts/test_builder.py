@@ -40,9 +40,9 @@ def test_the_record_s_line_stands_once_for_each_record(tokenizer):
 
 def test_an_empty_teacher_gets_the_public_prompt(tokenizer):
     assert tokenizer.decode(builder(tokenizer).prompt([])) == 'Notes {"a": 1}\n- ""\nAnother:'
-    own = builder(tokenizer, Template.parse("A: {record}\nB:\n--- public ---\nA:\n"))
-    assert tokenizer.decode(own.prompt([])) == "A:"
-    assert tokenizer.decode(own.shared) == "A"
+    custom = builder(tokenizer, Template.parse("A: {record}\nB:\n--- public ---\nA:\n"))
+    assert tokenizer.decode(custom.prompt([])) == "A:"
+    assert tokenizer.decode(custom.shared) == "A"
 
 
 def test_the_default_prompt_is_tokenized_as_its_whole_text_would_be(tokenizer):

@@ -31,7 +31,7 @@ def drawn(mechanism, logits, step, reduce=summed):
     charges, seen = [], []
 
     def add_gumbel(scores):
-        seen.append((log_softmax(scores), sum(each.rho for each in charges)))
+        seen.append((log_softmax(scores), sum(cost.rho for cost in charges)))
         return scores
 
     account, noise = SimpleNamespace(charge=charges.append), SimpleNamespace(add_gumbel=add_gumbel)
@@ -42,8 +42,8 @@ def drawn(mechanism, logits, step, reduce=summed):
 
 def share_of_charge(mechanism, these, those, step, reduce=summed):
     """The largest Rényi divergence over its order, as a share of the ρ that was charged."""
-    (p, rho), (q, _) = (drawn(mechanism, each, step, reduce) for each in (these, those))
-    p, q = (each[np.isfinite(p) | np.isfinite(q)] for each in (p, q))
+    (p, rho), (q, _) = (drawn(mechanism, logits, step, reduce) for logits in (these, those))
+    p, q = (row[np.isfinite(p) | np.isfinite(q)] for row in (p, q))
     pairs = [(a, *pair) for a in (1.01, 2, 8, 64) for pair in ((p, q), (q, p))]
     return max(logsumexp(a * x + (1 - a) * y) / (a - 1) / a for a, x, y in pairs) / rho
 
@@ -88,10 +88,10 @@ def test_wide_requests_that_precede_their_releases_cannot_overspend():
     session = mechanism.open(SimpleNamespace(charge=charges.append), Noise(0))
     step = replace(EVEN, spare_attempts=15, expected_tokens=1)
     first, second, third = (summed([FOR], session.request(step)) for _ in range(3))
-    assert [session.release(each, step).attempts for each in (first, second)] == [4, 4]
+    assert [session.release(result, step).attempts for result in (first, second)] == [4, 4]
     with pytest.raises(BudgetExhausted):
         session.release(third, step)
-    assert sum(each.rho for each in charges) <= mechanism.cost.rho
+    assert sum(cost.rho for cost in charges) <= mechanism.cost.rho
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_it_stops_within_its_cap_and_stays_stopped(settings, mechanism, account)
     assert account.spent().within(settings.budget().cap)
     assert spend(session) == []
     if isinstance(mechanism, BuiltIn):
-        yields = sum(each.token is not None for each in answers)
+        yields = sum(answer.token is not None for answer in answers)
         least, spent = mechanism.least_cost(len(answers), yields), account.spent()
         assert least.rho <= spent.rho * (1 + 1e-12) <= mechanism.cost.rho * (1 + 1e-9)
         assert mechanism.cost.within(settings.budget().cap)

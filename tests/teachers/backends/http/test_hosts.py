@@ -173,7 +173,7 @@ def test_the_probe_s_error_is_one_line_without_the_key(front, monkeypatch):
 def test_a_chat_host_s_words_on_a_private_prompt_stay_unsaid(opened, front, small, access):
     with opened(access) as backend:
         host, refusal = front.fault, (400, {}, "SECRET")
-        teachers = backend.load([small.encode(f"«{each}»") for each in "IQX"], [], 8)
+        teachers = backend.load([small.encode(f"«{letter}»") for letter in "IQX"], [], 8)
         front.fault = lambda body: refusal if "Q" in str(body["messages"]) else host(body)
         assert votes(backend, teachers, []) == [*small.encode("I"), NO_VOTE, *small.encode("X")]
         front.fault = lambda body: refusal

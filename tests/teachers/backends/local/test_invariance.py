@@ -48,7 +48,7 @@ def assert_invariant(backend, size=1):
     }
     for change, cohort in cohorts.items():
         found = bits(backend, cohort)
-        assert all(found.get(prompt, own) == own for prompt, own in expected.items()), change
+        assert all(found.get(prompt, same) == same for prompt, same in expected.items()), change
     for chunk_rows, pass_tokens in ((3, 5), (2, 33)):
         backend._path.chunk_rows, backend._path.pass_tokens = chunk_rows, pass_tokens
         assert bits(backend, watched) == expected

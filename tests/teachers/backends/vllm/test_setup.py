@@ -89,7 +89,7 @@ def test_batch_invariant_mode_is_asked_for_where_card_and_model_have_it(
 
 def test_replicas_share_teachers_evenly_and_a_loss_moves_no_others():
     hashes = [hash((1, 2, token)) for token in range(3000)]
-    before, after = ([replica_of(each, live) for each in hashes] for live in ([0, 1, 2], [0, 2]))
+    before, after = ([replica_of(value, live) for value in hashes] for live in ([0, 1, 2], [0, 2]))
     assert [before.count(replica) for replica in range(3)] == pytest.approx([1000] * 3, rel=0.15)
     assert all(old in (1, new) for old, new in zip(before, after, strict=True))
 
