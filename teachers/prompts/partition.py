@@ -1,20 +1,23 @@
-"""Records into units, and units into cohorts and teachers.
+"""Groups records into units, and assigns units to cohorts and teachers.
 
-A unit's label, cohort, teacher and place in a prompt are functions of that unit and a secret key,
-and of nothing else. So one unit more or less changes one prompt of one cohort. Copies of a text are
-told apart by number: one copy more takes the next number, and leaves the others theirs.
+A unit's label, cohort, teacher and place in a prompt depend only on that unit and a secret key. So
+adding or removing one unit changes one prompt of one cohort. Copies of a text are numbered to tell
+them apart: a new copy takes the next number, and the others keep theirs.
+
+Stopped runs resume on these hashes, so the same key must always give the same partition.
 """
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ..data.records import Record
 from ..data.tables import fold
 
+T = TypeVar("T")
 Layout = Literal["solo", "pooled"]
 
 # The most that one unit changes a histogram of votes: a solo unit adds a vote, a pooled one moves
@@ -26,7 +29,7 @@ _HASH_BYTES = 16
 
 @dataclass(frozen=True, repr=False, slots=True)
 class Unit:
-    """What the promise protects: a record, or one user's records."""
+    """The unit of privacy: one record, or all of one user's records."""
 
     identity: str
     texts: tuple[str, ...]
@@ -74,25 +77,69 @@ def units_by_label(
 
 
 def is_sampled(unit: Unit, key: bytes, one_in: Fraction) -> bool:
+    """Whether `unit` is in a sample that takes each unit with probability 1 / `one_in`."""
     return _bucket(key, "sample", unit.identity, one_in) == 0
+
+
+def deal(
+    items: Iterable[T],
+    identity: Callable[[T], str],
+    key: bytes,
+    purpose: str,
+    buckets: Fraction | int,
+) -> dict[int, list[T]]:
+    """Split `items` into buckets by a keyed hash, so that adding one item moves no other.
+
+    Args:
+        items: what to split. They keep their order within a bucket.
+        identity: gives the text by which an item is hashed.
+        key: the hash's key, of at most 64 bytes.
+        purpose: a name of at most 16 bytes. Splits with different purposes are independent.
+        buckets: how many there are. If this is fractional, the last bucket is that much smaller.
+
+    Returns:
+        The buckets that are not empty, by their number from 0.
+    """
+    dealt = defaultdict(list)
+    for item in items:
+        dealt[_bucket(key, purpose, identity(item), buckets)].append(item)
+    return dict(dealt)
 
 
 def cohorts_of(units: Iterable[Unit], key: bytes, shares: Fraction) -> dict[int, list[Unit]]:
     """Cohort i gets a unit with probability 1 / `shares`. A fractional last cohort gets less."""
-    cohorts = defaultdict(list)
-    for unit in units:
-        cohorts[_bucket(key, "cohort", unit.identity, shares)].append(unit)
-    return dict(cohorts)
+    return deal(units, _identity, key, "cohort", shares)
 
 
 def teachers_of(
     cohort: Iterable[Unit], key: bytes, layout: Layout, pooled_teachers: int
 ) -> list[tuple[str, ...]]:
     """The texts that each teacher reads. A pooled teacher may get none."""
-    ordered = sorted(cohort, key=lambda unit: _uniform(key, "place", unit.identity))
+    ordered = _shuffled(cohort, key)
     if layout == "solo":
         return [unit.texts for unit in ordered]
-    pools: list[list[str]] = [[] for _ in range(pooled_teachers)]
-    for unit in ordered:
-        pools[_bucket(key, "teacher", unit.identity, pooled_teachers)] += unit.texts
-    return [tuple(pool) for pool in pools]
+    pools = deal(ordered, _identity, key, "teacher", pooled_teachers)
+    return [_texts(pools.get(teacher, ())) for teacher in range(pooled_teachers)]
+
+
+def equal_teachers_of(
+    units: Iterable[Unit], key: bytes, teachers: int, size: int
+) -> list[tuple[str, ...]]:
+    """The texts of teachers that read exactly `size` units each. The other units are left out.
+
+    Not for a private run: it shuffles and slices, so one unit more can change every teacher.
+    """
+    ordered = _shuffled(units, key)
+    return [_texts(ordered[first : first + size]) for first in range(0, teachers * size, size)]
+
+
+def _shuffled(units: Iterable[Unit], key: bytes) -> list[Unit]:
+    return sorted(units, key=lambda unit: _uniform(key, "place", unit.identity))
+
+
+def _identity(unit: Unit) -> str:
+    return unit.identity
+
+
+def _texts(units: Iterable[Unit]) -> tuple[str, ...]:
+    return tuple(text for unit in units for text in unit.texts)

@@ -13,6 +13,7 @@ from hotpate.errors import SettingsError
 from hotpate.run.reading import read_units
 from hotpate.teachers.backends.reductions import Floats, log_softmax, max_logit_gap, passes_min_p
 from hotpate.teachers.data.records import Data
+from hotpate.teachers.prompts.partition import equal_teachers_of
 from hotpate.teachers.prompts.tokens import Tokens
 from hotpate.tools.curves.ensemble import Ensemble
 
@@ -29,7 +30,8 @@ def from_data(
     if len(settings.data.labels or [None]) > 1:
         raise SettingsError("curves measures one cohort; give --labels one label")
     rng, templates = np.random.default_rng(seed), templates_by_label(settings)
-    ((label, units),) = read_units(data, settings, key=rng.bytes(32)).items()
+    key = rng.bytes(32)
+    ((label, units),) = read_units(data, settings, key=key).items()
     pool = settings.size.pool_size if settings.aggregation.layout == "pooled" else 1
     count = settings.size.teachers or max(1, min(DEFAULT_TEACHERS, len(units) // pool))
     if count * pool > len(units):
@@ -37,12 +39,10 @@ def from_data(
             f"the data has too few {settings.privacy.unit_name}s for these teachers; "
             "lower --teachers"
         )
-    # Shuffling and slicing would be wrong in a private run. Here it gives teachers of equal size.
-    chosen = rng.permutation(len(units))[: count * pool].reshape(count, pool)
 
     with closing(load_language_model(settings, templates)) as model:
         builder = model.prompts[label]
-        prompts = [builder.prompt([t for unit in row for t in units[unit].texts]) for row in chosen]
+        prompts = list(map(builder.prompt, equal_teachers_of(units, key, count, pool)))
         stems = [builder.opening(prefix) for prefix in prefixes or [""]]
         if max(map(len, stems)) >= settings.size.max_tokens:
             raise SettingsError("a prefix is longer than a record may be; raise --max-tokens")

@@ -7,7 +7,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hotpate.teachers.data.records import Record
-from hotpate.teachers.prompts.partition import cohorts_of, teachers_of, units_by_label
+from hotpate.teachers.prompts.partition import (
+    cohorts_of,
+    equal_teachers_of,
+    is_sampled,
+    teachers_of,
+    units_by_label,
+)
 
 KEY = b"k" * 32
 
@@ -89,3 +95,23 @@ def test_cohorts_get_their_shares_and_depend_on_the_key():
     cohorts = cohorts_of(units, KEY, Fraction(5, 2))
     assert [len(cohorts[i]) for i in range(3)] == pytest.approx([2000, 2000, 1000], rel=0.07)
     assert cohorts != cohorts_of(units, b"j" * 32, Fraction(5, 2))
+
+
+def test_a_key_gives_the_partition_that_stopped_runs_were_started_with():
+    units = units_by_label(map(Record, "abcdefgha"), None, KEY)[None]
+
+    def teachers(members, layout):
+        return ["".join(texts) for texts in teachers_of(members, KEY, layout, 3)]
+
+    cohorts = cohorts_of(units, KEY, Fraction(5, 2))
+    assert ["".join(teachers(cohorts[i], "solo")) for i in range(3)] == ["ad", "gchfeb", "a"]
+    assert teachers(units, "pooled") == ["aghd", "ca", "feb"]
+    assert [unit.identity for unit in units if is_sampled(unit, KEY, Fraction(2))] == ["a", "h"]
+
+
+def test_equal_teachers_share_no_unit_and_depend_on_the_key():
+    units = units_by_label(map(Record, "abcdefgh"), None, KEY)[None]
+    teachers = equal_teachers_of(units, KEY, teachers=3, size=2)
+    assert [len(texts) for texts in teachers] == [2, 2, 2]
+    assert len({text for texts in teachers for text in texts}) == 6
+    assert teachers != equal_teachers_of(units, b"j" * 32, teachers=3, size=2)
