@@ -10,7 +10,7 @@ from hotpate.teachers.backends.loaded import Loaded
 from hotpate.teachers.backends.protocol import Backend
 from hotpate.teachers.backends.vllm import setup as vllm_setup
 from hotpate.teachers.errors import BackendError, InputError
-from hotpate.teachers.prompts.tokens import ModelFacts
+from hotpate.teachers.prompts.tokens import ModelInfo
 
 DEFAULT_MODELS = {
     "cpu": "HuggingFaceTB/SmolLM2-360M",
@@ -39,7 +39,7 @@ def open_backend(engine: EngineOptions, max_tokens: int, may_quantize: bool = Tr
     return _transformers(engine, max_tokens, may_quantize)
 
 
-def open_tokenizer(engine: EngineOptions) -> tuple[ModelFacts, Any]:
+def open_tokenizer(engine: EngineOptions) -> tuple[ModelInfo, Any]:
     """Enough to build prompts, with no weights loaded."""
     from hotpate.teachers.backends.local.loading import ConfigFacts, choose_device
 
@@ -122,8 +122,8 @@ def _end_tokens(engine: EngineOptions, tokenizer: Any) -> frozenset[int]:
 
     ends = {tokenizer.eos_token_id} - {None}
     with suppress(InputError):
-        facts = ConfigFacts.without_weights(tokenizer.name_or_path, engine.trust_remote_code)
-        ends |= facts.end_tokens
+        info = ConfigFacts.without_weights(tokenizer.name_or_path, engine.trust_remote_code)
+        ends |= info.end_tokens
     return frozenset(token for token in ends if token < len(tokenizer))
 
 

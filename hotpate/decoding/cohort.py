@@ -37,7 +37,7 @@ class Tally:
         return self.tokens + self.further_looks
 
     @property
-    def shows_teachers(self) -> bool:
+    def has_signal(self) -> bool:
         """An empty cohort is heard at under 6% of its tokens, so under 1% of them ever pass."""
         return self.heard >= max(3, self.tokens / 2)
 

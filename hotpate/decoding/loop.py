@@ -67,8 +67,8 @@ def write_records(
         model.prompt_lines,
         settings.prompt.describe,
     )
-    looks = options.looks if settings.looks_again else 1
-    scheduler = Scheduler(cohorts, model.backend.capacity, rules, looks, novelty)
+    attempts_per_vote = options.looks if settings.looks_again else 1
+    scheduler = Scheduler(cohorts, model.backend.capacity, rules, attempts_per_vote, novelty)
     steering = Steering(
         model, settings.sampling, options.sampler, seed, noise, novelty, rules.max_tokens
     )

@@ -16,7 +16,7 @@ from hotpate.teachers.backends.loaded import Loaded
 from hotpate.teachers.backends.protocol import Backend
 from hotpate.teachers.prompts.builder import PromptBuilder, is_chat_model
 from hotpate.teachers.prompts.template import Template
-from hotpate.teachers.prompts.tokens import ModelFacts, Vocabulary
+from hotpate.teachers.prompts.tokens import ModelInfo, Vocabulary
 
 Templates = dict[str | None, Template]
 
@@ -88,12 +88,12 @@ class LanguageModel:
 
 
 def prompt_builders(
-    settings: Settings, templates: Templates, tokenizer: Any, facts: ModelFacts
+    settings: Settings, templates: Templates, tokenizer: Any, info: ModelInfo
 ) -> dict[str | None, PromptBuilder]:
     # Sent as a chat, a list gets answers to its records, and not more of them.
     is_list = not settings.prompt.template and _usual_file(settings) == LIST_TEMPLATE
     chat = settings.prompt.prompt_format == "chat" or (
-        settings.prompt.prompt_format == "auto" and not is_list and is_chat_model(tokenizer, facts)
+        settings.prompt.prompt_format == "auto" and not is_list and is_chat_model(tokenizer, info)
     )
     render = format_class(settings.shape).render
     limits = {
@@ -101,7 +101,7 @@ def prompt_builders(
         "max_record_tokens": settings.prompt.max_record_tokens,
     }
     return {
-        label: PromptBuilder.of(template, tokenizer, facts, render=render, chat=chat, **limits)
+        label: PromptBuilder.of(template, tokenizer, info, render=render, chat=chat, **limits)
         for label, template in templates.items()
     }
 

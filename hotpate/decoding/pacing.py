@@ -25,8 +25,8 @@ class Backlog(NamedTuple):
 class Pace:
     """A plan pays for full-length records. Steps that shorter ones leave go to further looks."""
 
-    def __init__(self, max_tokens: int, looks_again: bool) -> None:
-        self._max_tokens, self._looks_again = max_tokens, looks_again
+    def __init__(self, max_tokens: int, repeats_votes: bool) -> None:
+        self._max_tokens, self._repeats_votes = max_tokens, repeats_votes
         self._records = self._tokens = self._longest = 0
 
     def note(self, length: int) -> None:
@@ -65,7 +65,7 @@ class Pace:
         # What a record reserves is free again when it ends, so waiting leaves more for looks.
         is_ample = self._free(then) >= _SPARE_FOR_A_TOKEN * self.expected(then._replace(waiting=0))
         is_scant = now.left < (1 + _WORTH_WAITING_FOR) * self.expected(now)
-        return is_ample or not self._looks_again or (is_scant and self._records > 0)
+        return is_ample or not self._repeats_votes or (is_scant and self._records > 0)
 
     def spare(self, now: Backlog) -> float:
         """The steps that one token may take beyond its own."""

@@ -10,18 +10,18 @@ from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.tokens import Tokens
 
 _UNEXPECTED = math.log(0.03)  # a chosen token with less public probability came from teachers
-_TAUGHT_ODDS = 0.5  # of all such tokens together, against the public vote
+_TEACHER_TOKEN_ODDS = 0.5  # of all such tokens together, against the public vote
 
 
 class Prior:
     """A word that a label's teachers chose against the public prompt's odds tends to recur."""
 
     def __init__(self) -> None:
-        self._taught: dict[str | None, Counter[int]] = defaultdict(Counter)
+        self._teacher_tokens: dict[str | None, Counter[int]] = defaultdict(Counter)
 
     def note(self, label: str | None, token: int, log_public: Floats) -> None:
         if log_public[token] < _UNEXPECTED:
-            self._taught[label][token] += 1
+            self._teacher_tokens[label][token] += 1
 
     def scores(
         self,
@@ -36,18 +36,18 @@ class Prior:
         `is_kept` marks the tokens that pass the public prompt's min-p. Teachers may vote for
         another, but seldom because of its Gumbel value alone, so it gets only half of that.
         """
-        luck = np.where(is_kept, gumbel, gumbel / 2)
-        scores: NDArray[np.float64] = np.add(log_public, luck, dtype=np.float64)
+        counted_gumbel = np.where(is_kept, gumbel, gumbel / 2)
+        scores: NDArray[np.float64] = np.add(log_public, counted_gumbel, dtype=np.float64)
         vote = int(np.where(is_kept, scores, -np.inf).argmax())
         top = scores[vote]
         written = set(prefix)
-        taught = {
+        seen_before = {
             token: count
-            for token, count in self._taught[label].items()
+            for token, count in self._teacher_tokens[label].items()
             if token not in written and scores[token] > -np.inf
         }
-        tokens, counts = list(taught), np.array(list(taught.values()))
-        expected = top + np.log(_TAUGHT_ODDS * counts / counts.sum())
+        tokens, counts = list(seen_before), np.array(list(seen_before.values()))
+        expected = top + np.log(_TEACHER_TOKEN_ODDS * counts / counts.sum())
         scores[tokens] = np.maximum(scores[tokens], expected)
         scores.clip(max=np.nextafter(top, -np.inf), out=scores)
         scores[vote] = top

@@ -27,19 +27,19 @@ class Scheduler:
         cohorts: Iterator[Cohort],
         capacity: Capacity,
         rules: DraftRules,
-        most_looks: int,
+        attempts_per_vote: int,
         novelty: Novelty,
     ) -> None:
         """`cohorts` loads each one as it is taken."""
         self.rules = rules
         self._waiting, self._capacity, self._novelty = cohorts, capacity, novelty
-        self._most_looks = most_looks
+        self._attempts_per_vote = attempts_per_vote
         self._at_work: list[Cohort] = []
         self._drafts: list[Draft] = []
         self._paces: dict[str | None, Pace] = defaultdict(
-            lambda: Pace(rules.max_tokens, looks_again=most_looks > 1)
+            lambda: Pace(rules.max_tokens, repeats_votes=attempts_per_vote > 1)
         )
-        self._overall = Pace(rules.max_tokens, looks_again=False)
+        self._overall = Pace(rules.max_tokens, repeats_votes=False)
 
     def schedule(self) -> list[Draft]:
         """Starts records until the backend is full, and returns all that are under way."""
@@ -57,10 +57,10 @@ class Scheduler:
         pace, backlog = self._paces[cohort.label], self._backlog(cohort)
         return replace(
             step,
-            spare_attempts=int(min(pace.spare(backlog), self._most_looks - 1)),
+            spare_attempts=int(min(pace.spare(backlog), self._attempts_per_vote - 1)),
             expected_tokens=pace.expected(backlog),
             typical_tokens=self._overall.typical,
-            has_teachers=cohort.tally.shows_teachers,
+            has_teachers=cohort.tally.has_signal,
         )
 
     def finished(self) -> Iterator[Written]:

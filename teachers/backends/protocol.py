@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from ..prompts.tokens import ModelFacts, Tokens
+from ..prompts.tokens import ModelInfo, Tokens
 from .reductions import Floats, Reduced, Reduction
 
 R = TypeVar("R", bound=Reduction, covariant=True)
@@ -32,7 +32,7 @@ class Capacity(NamedTuple):
     takes_latecomers: bool = True  # if not, records do best to start together
 
 
-class Backend(ModelFacts, Protocol):
+class Backend(ModelInfo, Protocol):
     dtype: str | None  # None where the backend cannot know it
     capacity: Capacity
 

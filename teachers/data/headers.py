@@ -124,7 +124,7 @@ def below_the_header(
 ) -> Iterator[Row]:
     """`rows` less the first `skip`. Survey tools put more rows of header there."""
     top = list(islice(rows, skip + _SURVEY_ROWS))
-    extra = max((n for n, row in enumerate(top, 1) if _is_a_survey_s(row, header)), default=0)
+    extra = max((n for n, row in enumerate(top, 1) if _is_survey_header(row, header)), default=0)
     if extra > skip:
         raise InputError(
             f"{source} has a survey's further header rows, down to line {top[extra - 1].line}; "
@@ -138,7 +138,7 @@ def below_the_header(
     return chain(top[skip:], rows)
 
 
-def _is_a_survey_s(row: Row, header: Row) -> bool:
+def _is_survey_header(row: Row, header: Row) -> bool:
     cells = [str(cell) for cell in row.cells]
     pairs = zip(header.cells, cells, strict=False)
     return any(pair in _SURVEY_PAIRS for pair in pairs) or any(

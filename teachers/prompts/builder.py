@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError
 from .template import Template
-from .tokens import Joiner, ModelFacts, common_start
+from .tokens import Joiner, ModelInfo, common_start
 
 _SLOT = "\ue000"  # holds the record's place while the chat template is applied
 _MOST_CHARACTERS_PER_TOKEN = 32
@@ -14,7 +14,7 @@ _MOST_CHARACTERS_COUNTED = 8000
 _FEWEST_RECORD_TOKENS = 8
 
 
-def is_chat_model(tokenizer: Any, model: ModelFacts) -> bool:
+def is_chat_model(tokenizer: Any, model: ModelInfo) -> bool:
     """Some base models ship a chat template too, but their end token does not close its turns."""
     if not tokenizer.chat_template:
         return False
@@ -43,7 +43,7 @@ class PromptBuilder:
         cls,
         template: Template,
         tokenizer: Any,
-        model: ModelFacts,
+        model: ModelInfo,
         *,
         render: Callable[[str], str],
         chat: bool,

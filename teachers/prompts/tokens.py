@@ -6,7 +6,7 @@ from typing import Any, Protocol
 Tokens = Sequence[int]
 
 
-class ModelFacts(Protocol):
+class ModelInfo(Protocol):
     vocabulary_size: int
     context_length: int
     end_tokens: frozenset[int]
@@ -15,7 +15,7 @@ class ModelFacts(Protocol):
 class Vocabulary:
     """The tokens that a model can write. It is public, and fixed before any vote."""
 
-    def __init__(self, tokenizer: Any, model: ModelFacts) -> None:
+    def __init__(self, tokenizer: Any, model: ModelInfo) -> None:
         self.tokenizer = tokenizer
         self.size = model.vocabulary_size
         # A model's output layer is often padded beyond its tokenizer.

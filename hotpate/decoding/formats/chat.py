@@ -90,5 +90,5 @@ class Chat(Format):
             return PUSH * self._breaks
         return PUSH * urgency * self._stops / 2
 
-    def lasting(self, prefix: Tokens) -> Floats | float:
+    def continuing(self, prefix: Tokens) -> Floats | float:
         return -PUSH * self._is_end

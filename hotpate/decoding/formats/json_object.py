@@ -58,12 +58,12 @@ class JsonObject(Format):
     def render(text: str) -> str:
         return text
 
-    def narrowed(self, demands: Demands, first: bool = False) -> Self:
+    def narrowed(self, constraints: Demands, first: bool = False) -> Self:
         """Demands that the schema rules out, or that llguidance cannot hold, are given up."""
         from llguidance import LLMatcher
 
         try:
-            grammar = grammar_of(self._schema, demands, first)
+            grammar = grammar_of(self._schema, constraints, first)
         except ValueError:  # such as an integer of over 64 bits
             return self
         if (start := LLMatcher(self._tokenizer, grammar, log_level=0)).is_error():

@@ -62,12 +62,12 @@ class Format(ABC):
     def closing(self, prefix: Tokens, urgency: float) -> Floats | float:
         """What to add to the scores for the record to end soon. `urgency` is from 0 to 1."""
 
-    def lasting(self, prefix: Tokens) -> Floats | float:
+    def continuing(self, prefix: Tokens) -> Floats | float:
         """What to add to the scores for the record to go on."""
         return 0.0
 
-    def narrowed(self, demands: Demands, first: bool = False) -> Self:
-        """The same with further `demands` on its fields, which may be written `first`."""
+    def narrowed(self, constraints: Demands, first: bool = False) -> Self:
+        """The same with further `constraints` on its fields, which may be written `first`."""
         return self
 
     def steered_mask(self, prefix: Tokens, cap: int, length: int = 0) -> Floats:
@@ -76,7 +76,7 @@ class Format(ABC):
         mask, span = self.mask(prefix), min(_MOST_CLOSING_TOKENS, _CLOSING_SHARE * most)
         if (urgency := 1 - (most - 1 - len(prefix)) / span) > 0:
             return mask + self.closing(prefix, min(1, urgency))
-        return mask + self.lasting(prefix) if len(prefix) < least else mask
+        return mask + self.continuing(prefix) if len(prefix) < least else mask
 
     def _range(self, cap: int, length: int) -> tuple[float, float]:
         return _SHORTEST * length, min(cap, _LONGEST * length + _LEAST_ROOM)

@@ -50,7 +50,7 @@ class Line(Format):
             return PUSH * self._breaks
         return PUSH * urgency * self._stops / 2
 
-    def lasting(self, prefix: Tokens) -> Floats | float:
+    def continuing(self, prefix: Tokens) -> Floats | float:
         return -PUSH * self._breaks
 
 
@@ -81,6 +81,6 @@ class Multiline(Line):
             return PUSH * self._tags
         return super().closing(prefix, urgency)
 
-    def lasting(self, prefix: Tokens) -> Floats | float:
+    def continuing(self, prefix: Tokens) -> Floats | float:
         """A model that has broken the line to end, and then may not, turns to markup."""
         return -_HOLD * (self._breaks + self._tags / 2)

@@ -86,9 +86,9 @@ class Gaussian(Stepped):
     def open(self, account: Account, noise: Noise) -> Session:
         return GaussianSession(self, account, noise)
 
-    def answer(self, look: Callable[[], Scores], step: Step, noise: Noise) -> Answer:
-        """Each call of `look` is one charged attempt, and the only way to the counts."""
-        return self.read(look(), step.prior, noise)
+    def answer(self, noisy_counts: Callable[[], Scores], step: Step, noise: Noise) -> Answer:
+        """Each call of `noisy_counts` is one charged attempt, and the only way to the counts."""
+        return self.read(noisy_counts(), step.prior, noise)
 
     def add_noise(self, counts: NDArray[np.int64], noise: Noise) -> Scores:
         return noise.add_gaussian(counts, self.sigma)

@@ -152,5 +152,5 @@ class GNMaxSession(Session):
         self.account.charge(answer)
         self.spent, self.attempts = self.spent + answer, self.attempts + 1
         noisy = noise.add_gaussian(result.counts, mechanism.sigma)
-        heard = noisy.max() > stray_threshold(mechanism.sigma, len(noisy))
-        return Answer(int(noisy.argmax()), bool(heard))
+        has_signal = noisy.max() > stray_threshold(mechanism.sigma, len(noisy))
+        return Answer(int(noisy.argmax()), bool(has_signal))

@@ -13,10 +13,12 @@ from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.protocol import FAILED, Answer, Step
 from hotpate.teachers.backends.reductions import Floats
 
-HEARD_EVIDENCE = 20
-HEARD_EVIDENCE_LATER = 2000  # so that further looks add under 1% to the chance of a false sign
+SIGNAL_EVIDENCE = 20
+SIGNAL_EVIDENCE_AFTER_REPEATS = (
+    2000  # so that further attempts add under 1% to the chance of a false sign
+)
 MOST_LOOKS = 16
-CLEAR = 0.95  # the probability of being the winner at which it looks no further
+CLEAR = 0.95  # the probability of being the winner at which it attempts no further
 
 
 class Guided(Gaussian):
@@ -27,9 +29,9 @@ class Guided(Gaussian):
     public vote stands, so it fails only where there is no public prompt. That keeps noise out of an
     empty cohort's text, and is dropped for a cohort that has shown itself not to be empty.
 
-    While the winner is unclear and the caller has attempts to spare, it looks at the same votes
-    again. Each look is a whole attempt, with its own charge and fresh noise, and the mean of k has
-    noise σ/√k. Whether to look again follows from looks already paid for, and the ledger is a
+    While the winner is unclear and the caller has attempts to spare, it attempts at the same votes
+    again. Each noisy_counts is a whole attempt, with its own charge and fresh noise, and the mean of k has
+    noise σ/√k. Whether to noisy_counts again follows from attempts already paid for, and the ledger is a
     filter, so the cost is that of the attempts made.
     """
 
@@ -49,16 +51,18 @@ class Guided(Gaussian):
             return 0.5
         return self._winning_count / 2 + self.sigma**2 * math.log(classes) / self._winning_count
 
-    def answer(self, look: Callable[[], Scores], step: Step, noise: Noise) -> Answer:
-        total, looks, sharper = look(), 1, self
+    def answer(self, noisy_counts: Callable[[], Scores], step: Step, noise: Noise) -> Answer:
+        total, attempts, sharper = noisy_counts(), 1, self
         with suppress(BudgetExhausted):
-            while looks <= step.spare_attempts and sharper._is_unclear(total / looks, step.prior):
-                total = total + look()
-                looks += 1
-                sharper = replace(self, sigma=self.sigma / math.sqrt(looks))
-        needed = HEARD_EVIDENCE if looks == 1 else HEARD_EVIDENCE_LATER
-        answer = sharper.read(total / looks, step.prior, noise, needed, step.has_teachers)
-        return answer._replace(attempts=looks)
+            while attempts <= step.spare_attempts and sharper._is_unclear(
+                total / attempts, step.prior
+            ):
+                total = total + noisy_counts()
+                attempts += 1
+                sharper = replace(self, sigma=self.sigma / math.sqrt(attempts))
+        needed = SIGNAL_EVIDENCE if attempts == 1 else SIGNAL_EVIDENCE_AFTER_REPEATS
+        answer = sharper.read(total / attempts, step.prior, noise, needed, step.has_teachers)
+        return answer._replace(attempts=attempts)
 
     def _scores(self, noisy: Scores, prior: Floats | None) -> tuple[Scores, float]:
         """For each token the log odds that it won, against nobody voting; and the log evidence."""
@@ -81,11 +85,11 @@ class Guided(Gaussian):
         noisy: Scores,
         prior: Floats | None,
         noise: Noise,
-        needed: float = HEARD_EVIDENCE,
-        has_teachers: bool = False,
+        needed: float = SIGNAL_EVIDENCE,
+        has_signal: bool = False,
     ) -> Answer:
         scores, log_evidence = self._scores(noisy, prior)
-        if log_evidence > (-math.inf if has_teachers else 0):
+        if log_evidence > (-math.inf if has_signal else 0):
             return Answer(int(scores.argmax()), log_evidence >= math.log(needed))
         return FAILED if prior is None else Answer(int(prior.argmax()), heard=False)
 

@@ -68,7 +68,7 @@ _FAILURES: dict[int, type[Failure]] = {
 }
 
 
-def patiently(work: Callable[[], T], retried: type[Failure] = Failure) -> T:
+def with_retries(work: Callable[[], T], retried: type[Failure] = Failure) -> T:
     tried = 0
     while True:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...prompts.tokens import Tokens
 from .dialect import Choice, Dialect, Prompt
-from .endpoint import Busy, Client, Replica, patiently
+from .endpoint import Busy, Client, Replica, with_retries
 from .probing import SPARE_SAMPLES, public_prompt
 from .spelling import BROKEN, Spelling
 
@@ -58,7 +58,7 @@ class Estimator:
             count = min(missing, self._dialect.samples)
             ask = partial(self._dialect.ask, self._client, replica, prompt, samples=count, **how)
             # The caller would start over, and might never get through a limit on the rate.
-            choices += (patiently(ask, Busy) if choices else ask()).choices[:count]
+            choices += (with_retries(ask, Busy) if choices else ask()).choices[:count]
         return choices
 
     def _of_next_token(self, choices: list[Choice]) -> Estimate:

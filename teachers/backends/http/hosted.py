@@ -27,7 +27,7 @@ from ..reductions import (
     passes_min_p,
 )
 from .dialect import Dialect
-from .endpoint import CONNECTIONS, Client, Refused, Replica, patiently
+from .endpoint import CONNECTIONS, Client, Refused, Replica, with_retries
 from .estimates import Estimate, Estimator
 from .polling import Question, Teachers, poll
 from .replicas import Replicas
@@ -62,7 +62,7 @@ class HostedBackend:
         self._latest: tuple[Teachers, list[int], list[Estimate]] | None = None
 
         def first_contact(replica: Replica, _: list[int]) -> list[bool]:
-            return [patiently(lambda: self._estimator.is_answering(replica))]
+            return [with_retries(lambda: self._estimator.is_answering(replica))]
 
         if not self._replicas.ask([[]], first_contact)[0]:
             raise InputError(
@@ -127,9 +127,9 @@ class HostedBackend:
         def one(replica: Replica, prompt: list[int]) -> Estimate:
             with suppress(Refused):
                 whole = [*prompt, *prefix]
-                if estimate := patiently(lambda: self._estimator.estimate(replica, whole)):
+                if estimate := with_retries(lambda: self._estimator.estimate(replica, whole)):
                     return estimate
-            patiently(lambda: self._probe(replica))
+            with_retries(lambda: self._probe(replica))
             return {}
 
         def ask(replica: Replica, indices: list[int]) -> list[Estimate]:

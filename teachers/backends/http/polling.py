@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from ...prompts.tokens import Tokens
-from .endpoint import CONNECTIONS, Busy, Failure, Refused, Replica, patiently
+from .endpoint import CONNECTIONS, Busy, Failure, Refused, Replica, with_retries
 from .replicas import Replicas
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class _Share(Generic[T]):
         if self._is_down:  # another thread is raising the error
             return False
         try:
-            patiently(lambda: self._ask(group), Busy)
+            with_retries(lambda: self._ask(group), Busy)
         except Failure:
             self._check_host()  # at once, or a dead host would be waited for once a teacher
             return False
@@ -136,7 +136,7 @@ class _Share(Generic[T]):
 
     def _check_host(self) -> None:
         try:
-            patiently(lambda: self._probe(self._replica))
+            with_retries(lambda: self._probe(self._replica))
         except Failure:
             self._is_down = True
             raise

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from ...prompts.tokens import ModelFacts
+from ...prompts.tokens import ModelInfo
 
 SHARED = (0, 1)  # every made-up prompt starts with these tokens
 PREFIXES = ((), (2,))  # the prompts are read, and then take one step of decoding
@@ -21,7 +21,7 @@ LENGTHS_FOR_BLOCKS = (128, *range(3, 40, 2), 139, 33, 6)
 Run = Callable[[list[list[int]]], Sequence[Sequence[Hashable]]]
 
 
-def gives_same_bits(runs: Sequence[Run], model: ModelFacts, lengths: Sequence[int]) -> bool:
+def gives_same_bits(runs: Sequence[Run], model: ModelInfo, lengths: Sequence[int]) -> bool:
     """Whether prompts of these `lengths` get the same bits alone, among a few and among all.
 
     `runs` are all the ways in which one teacher might be run, and must agree with each other too.
@@ -39,7 +39,7 @@ def gives_same_bits(runs: Sequence[Run], model: ModelFacts, lengths: Sequence[in
     return len(set(chain.from_iterable(expected.values()))) > 1
 
 
-def _made_up_prompts(model: ModelFacts, lengths: Sequence[int]) -> list[list[int]]:
+def _made_up_prompts(model: ModelInfo, lengths: Sequence[int]) -> list[list[int]]:
     random, longest = np.random.default_rng(0), model.context_length - len(PREFIXES[-1])
     counts = (max(1, min(length, longest) - len(SHARED)) for length in lengths)
     return [[*SHARED, *random.integers(model.vocabulary_size, size=n).tolist()] for n in counts]

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 
 from ...prompts.tokens import Tokens
 from .attention import Cache, Pass, Segment
-from .kernels import use_torch_s_threads
+from .kernels import match_torch_threads
 from .layers import Layers, MergedLayers, can_merge
 from .linear import Linear
 from .model_layers import ModelLayers
@@ -72,7 +72,7 @@ class FastPath:
 
     def run(self, segments: Iterable[Segment], start: "SharedStart") -> Iterator[Tensor]:
         """The rows' states, a pass at a time. A row may attend to any that come before it."""
-        use_torch_s_threads()
+        match_torch_threads()
         together: list[Segment] = []
         for segment in segments:
             if sum(len(part.tokens) for part in (*together, segment)) > self.pass_tokens:

@@ -31,7 +31,7 @@ def _compiled(parallel: bool) -> Callable[[F], F]:
     return decorator
 
 
-def use_torch_s_threads() -> None:
+def match_torch_threads() -> None:
     """Numba would take every core, and starting its threads resets the count that torch uses."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))

@@ -23,9 +23,9 @@ def row_wise(kernel: Kernel, shapes: Hashable, *inputs: Tensor) -> tuple[Tensor,
     """`kernel(*inputs)`. Kernels with equal `shapes` differ only in their weights' values."""
     count = len(inputs[0])
     tile = _CPU_TILE if inputs[0].is_cpu else _DEVICE_TILE
-    if not _gives_the_tile_s_bits(kernel, shapes, inputs, tile, tile):
+    if not _matches_tile(kernel, shapes, inputs, tile, tile):
         tile = 1
-    if not count or _gives_the_tile_s_bits(kernel, shapes, inputs, count, tile):
+    if not count or _matches_tile(kernel, shapes, inputs, count, tile):
         return kernel(*inputs)
     parts = []
     for first in range(0, count, tile):
@@ -34,7 +34,7 @@ def row_wise(kernel: Kernel, shapes: Hashable, *inputs: Tensor) -> tuple[Tensor,
     return tuple(torch.cat(outputs)[:count] for outputs in zip(*parts, strict=True))
 
 
-def _gives_the_tile_s_bits(
+def _matches_tile(
     kernel: Kernel, shapes: Hashable, inputs: Sequence[Tensor], count: int, tile: int
 ) -> bool:
     like = inputs[0]

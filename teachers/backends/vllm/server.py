@@ -19,8 +19,8 @@ from ..http.endpoint import (
     Refused,
     Replica,
     ServerError,
-    patiently,
     reading,
+    with_retries,
 )
 from ..http.polling import Question, Teachers, poll
 from ..http.replicas import Replicas
@@ -76,10 +76,10 @@ class ServerBackend:
 
     def _first_contact(self, replica: Replica) -> Floats:
         try:
-            distribution = patiently(partial(self._distribution, replica, self._probe_prompt))
+            distribution = with_retries(partial(self._distribution, replica, self._probe_prompt))
             self.vocabulary_size = len(distribution)
-            patiently(partial(self._probe, replica, 3))
-            patiently(partial(self._probe, replica))
+            with_retries(partial(self._probe, replica, 3))
+            with_retries(partial(self._probe, replica))
         except Refused:
             raise InputError(
                 f"{replica.url} does not run hotpate's logits processor with full "
@@ -102,10 +102,10 @@ class ServerBackend:
             raise Refused(f"{replica.url} is no longer batch-invariant; start it as it was")
 
     def _takes_sums(self, replica: Replica) -> bool:
-        if patiently(partial(self._sample, replica, [self._probe_prompt], SUMS_PROBE)) != [1]:
+        if with_retries(partial(self._sample, replica, [self._probe_prompt], SUMS_PROBE)) != [1]:
             return False
         try:
-            patiently(partial(self._probe_sums, replica))
+            with_retries(partial(self._probe_sums, replica))
         except (Busy, Late, ServerError):
             raise
         except Failure:  # it was started by hand, without the routes
@@ -131,7 +131,7 @@ class ServerBackend:
 
         def says_so(pinned: Replica) -> bool:
             ask = partial(self._sample, pinned, [self._probe_prompt], INVARIANCE_PROBE)
-            return patiently(ask) == [1]
+            return with_retries(ask) == [1]
 
         if replica.rank is not None:
             return [replica] if says_so(replica) else []
@@ -160,7 +160,7 @@ class ServerBackend:
                 found.append(self._sample(rank, whole, DIGEST_PROBE, cache_salt=salt))
             return found
 
-        return patiently(steps)
+        return with_retries(steps)
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Teachers:
         return Teachers([list(prompt) for prompt in prompts])
@@ -200,7 +200,9 @@ class ServerBackend:
 
             def ask(replica: Replica, indices: list[int]) -> list[Floats]:
                 whole = ([*prompts[at], *prefix] for at in indices)
-                return [patiently(partial(self._distribution, replica, prompt)) for prompt in whole]
+                return [
+                    with_retries(partial(self._distribution, replica, prompt)) for prompt in whole
+                ]
 
             rows = np.array(self._replicas.ask(prompts, ask))
             return log_softmax(rows.reshape(-1, self.vocabulary_size), scale)

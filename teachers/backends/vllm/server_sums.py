@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import BackendError
 from ...prompts.tokens import Tokens
-from ..http.endpoint import CONNECTIONS, Client, Failure, Refused, Replica, patiently, reading
+from ..http.endpoint import CONNECTIONS, Client, Failure, Refused, Replica, reading, with_retries
 from ..http.polling import Teachers, poll_replica
 from ..http.replicas import Replicas
 from ..protocol import Request
@@ -101,7 +101,7 @@ class _Share:
             totals |= self._try({at: seats for at, seats in teachers.items() if at not in totals})
             if len(totals) == len(teachers):
                 return totals
-            patiently(partial(self.probe, self.replica))  # it may have restarted
+            with_retries(partial(self.probe, self.replica))  # it may have restarted
         raise BackendError(
             f"{self.replica.url} keeps losing sums; if it is a load balancer, "
             "give each server its own --url"
@@ -110,7 +110,7 @@ class _Share:
     def _try(self, teachers: dict[int, list[int]]) -> dict[int, Total]:
         def take(at: int) -> Total | None:
             held = [teacher for teacher in teachers[at] if (tries[at], teacher) in answered]
-            return patiently(partial(tries[at].take, self.replica, held))
+            return with_retries(partial(tries[at].take, self.replica, held))
 
         tries = {
             at: _Try(self.client, Sum.of(request.reduction), request.teachers, request.prefix)
@@ -121,7 +121,7 @@ class _Share:
         try:
             with ThreadPoolExecutor(CONNECTIONS) as pool:
                 openings = (partial(attempt.open, self.replica) for attempt in tries.values())
-                list(pool.map(patiently, openings))
+                list(pool.map(with_retries, openings))
                 answered = poll_replica(self.replica, seats, self.probe, _PROMPTS_PER_REQUEST)
                 totals = dict(zip(tries, pool.map(take, tries), strict=True))
         except BaseException:

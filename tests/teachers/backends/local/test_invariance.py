@@ -109,7 +109,7 @@ def test_a_kernel_that_follows_the_batch_is_found_and_given_whole_tiles(moody_pr
 
 
 def test_without_that_the_comparison_fails(moody_products, monkeypatch):
-    monkeypatch.setattr(row_wise, "_gives_the_tile_s_bits", lambda *_: True)
+    monkeypatch.setattr(row_wise, "_matches_tile", lambda *_: True)
     backend = TransformersBackend(tiny_model("llama"))
     assert not backend.is_batch_invariant
     with pytest.raises(AssertionError):
