@@ -32,7 +32,7 @@ def largest_rho(epsilon: float, delta: float) -> float:
 
 
 def rough_epsilon(rho: float, delta: float) -> float:
-    """The same conversion, unconfirmed, for a forecast."""
+    """`epsilon_of` without importing dp-accounting. It is for forecasts only."""
     return max(0.0, float(np.min(rho * _ORDERS + _slack(delta)))) if rho else 0.0
 
 
@@ -47,7 +47,7 @@ def conversion_delta(delta: float, delta_extra: float) -> float:
 
 @dataclass(frozen=True)
 class Budget:
-    """An (ε, δ) promise, and the cap on costs that keeps it."""
+    """An (ε, δ) guarantee, and the `cap` on total cost under which it holds."""
 
     epsilon: float
     delta: float
@@ -74,13 +74,17 @@ class Budget:
         return float(_ORDERS[np.argmin(self.cap.rho * _ORDERS + slack)])
 
     def epsilon_for(self, rho: float, at_own_order: bool = False) -> float:
-        """`rho` as an ε at this budget's δ. Training's charges hold at its own order alone."""
+        """Convert `rho` to an ε at this budget's δ.
+
+        Pass `at_own_order` if `rho` includes DP-SGD's charges, which are valid only at `order`.
+        """
         if at_own_order and not self.is_finite:
             return math.inf
         order = self.order if at_own_order else None
         return epsilon_of(rho, conversion_delta(self.delta, self.set_aside), order)
 
     def confirm(self) -> None:
+        """Raise ArithmeticError unless dp-accounting agrees that the cap gives this ε."""
         if not self.epsilon_for(self.cap.rho) <= self.epsilon:
             raise ArithmeticError(f"dp-accounting does not confirm ε = {self.epsilon:g} for this ρ")
 

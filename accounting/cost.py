@@ -1,4 +1,4 @@
-"""The one currency, a pair (ρ, δ_extra), and the price of Gaussian noise in it."""
+"""Privacy costs as pairs (ρ, δ_extra), and the cost of Gaussian noise."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,15 @@ def _add_up(first: float, second: float) -> float:
 
 @dataclass(frozen=True)
 class Cost:
-    """ρ-zCDP, except with probability `delta_extra`. All arithmetic rounds up."""
+    """A privacy cost: ρ-zCDP, except with probability `delta_extra`. Arithmetic rounds up.
+
+    Args:
+        rho: the zCDP parameter. It is infinite for a release without noise.
+        delta_extra: the probability with which that bound may fail.
+
+    Raises:
+        ValueError: if either is negative or NaN.
+    """
 
     rho: float = 0.0
     delta_extra: float = 0.0
@@ -29,9 +37,11 @@ class Cost:
             raise ValueError("a cost is never negative or NaN")
 
     def __add__(self, other: "Cost") -> "Cost":
+        """Return the cost of both releases on the same units (sequential composition)."""
         return Cost(_add_up(self.rho, other.rho), _add_up(self.delta_extra, other.delta_extra))
 
     def times(self, count: int) -> "Cost":
+        """Return the cost of `count` such releases on the same units."""
         if math.isinf(self.rho):
             return self if count else Cost()
         return Cost(
@@ -39,9 +49,11 @@ class Cost:
         )
 
     def maximum(self, other: "Cost") -> "Cost":
+        """Return the cost of this release and `other` on disjoint units (parallel composition)."""
         return Cost(max(self.rho, other.rho), max(self.delta_extra, other.delta_extra))
 
     def within(self, cap: "Cost") -> bool:
+        """Return whether neither `rho` nor `delta_extra` is greater than that of `cap`."""
         return self.rho <= cap.rho and self.delta_extra <= cap.delta_extra
 
 
@@ -49,7 +61,7 @@ UNLIMITED = Cost(math.inf, math.inf)
 
 
 def gaussian_cost(sigma: float, squared_sensitivity: int) -> Cost:
-    """Δ₂² / 2σ², for continuous or discrete Gaussian noise. No noise has no finite cost."""
+    """Δ₂² / 2σ², for continuous or discrete Gaussian noise. It is infinite if σ is 0."""
     if sigma == 0:
         return Cost(math.inf)
     return Cost(round_up(squared_sensitivity / (2 * Fraction(sigma) ** 2)))
@@ -65,7 +77,7 @@ def affordable(cost: Cost, rho: float) -> int:
 
 
 def gaussian_sigma(rho: float, squared_sensitivity: int, steps: int = 1) -> float:
-    """Just enough noise for `steps` Gaussian releases to fit in `rho`."""
+    """The smallest σ at which `steps` Gaussian releases fit in `rho`."""
     if math.isinf(rho):
         return 0.0
     sigma = math.sqrt(squared_sensitivity * steps / (2 * rho))

@@ -1,4 +1,4 @@
-"""Writes that outlast a power cut."""
+"""Syncs files, folders and SQLite commits, so that they survive a power cut."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ _CANNOT_SYNC = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP)
 
 
 def sync_file(descriptor: int) -> None:
-    """On macOS, fsync leaves the data in the drive's cache."""
+    """Flush a file to the disk. On macOS, fsync alone leaves the data in the drive's cache."""
     if sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC"):
         with suppress(OSError):  # not every file system has it
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
@@ -24,7 +24,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """A new or renamed file lasts only once its folder is synced."""
+    """Flush a folder's entries. Until then, a power cut can lose a new or renamed file."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -44,6 +44,6 @@ def make_folder(folder: Path, mode: int = 0o777, exist_ok: bool = True) -> None:
 
 
 def sync_commits(db: sqlite3.Connection) -> None:
-    """EXTRA also syncs the folder once the journal is deleted, which is the commit."""
+    """Make commits durable. A commit deletes the journal, and EXTRA syncs that deletion too."""
     db.execute("PRAGMA synchronous = EXTRA")
     db.execute("PRAGMA fullfsync = ON")

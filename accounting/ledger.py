@@ -26,13 +26,24 @@ _DEAREST = "SELECT MAX({}) FROM spent WHERE run = ? AND cohort != ''"
 
 
 class Account(Protocol):
+    """The part of a ledger that a mechanism charges before it reads private data."""
+
     def charge(self, cost: Cost, leaving_room_for: Cost | None = None) -> None:
-        """Record `cost` durably, or raise BudgetExhausted and record nothing."""
+        """Record a cost durably. Call it before drawing the noise that it pays for.
+
+        Args:
+            cost: what to spend now.
+            leaving_room_for: a later cost that must fit too. It is not spent.
+
+        Raises:
+            BudgetExhausted: if the budget cannot pay. Nothing is recorded then.
+            ValueError: if the ledger is damaged, or the run's reservation was released.
+        """
 
 
 @dataclass(frozen=True)
 class Sparing:
-    """An account that always leaves room for a `later` stage of its run."""
+    """Wraps an account, and refuses a charge that would leave no room for the `later` cost."""
 
     account: Account
     later: Cost
@@ -43,7 +54,7 @@ class Sparing:
 
 @dataclass(frozen=True)
 class Stamp:
-    """Names a run's latest charge, so that a copy of the ledger from before it can be told."""
+    """Identifies a run's latest charge. It shows when a ledger was restored from an older copy."""
 
     charges: int
     token: str  # random
@@ -64,7 +75,7 @@ class _RunRow(NamedTuple):
     charges: int = 0
     token: str = ""
     previous_token: str = ""
-    is_subsampled: bool = False  # some of its charges hold at the ledger's own order alone
+    is_subsampled: bool = False  # it has DP-SGD charges, valid only at the ledger's Rényi order
 
     @property
     def cap(self) -> Cost:
@@ -94,7 +105,7 @@ class Ledger:
         self._file.close()
 
     def rewrite(self) -> None:
-        """Once a run has ended, so that the file's bytes tell no more than its rows."""
+        """Compact the file after a run ends, so that its layout does not reveal the charges' order."""
         self._file.rewrite()
 
     def runs(self) -> list[RunEntry]:
@@ -106,7 +117,7 @@ class Ledger:
             return sum(map(self._spent_by, self._numbers()), Cost())
 
     def taken(self) -> Cost:
-        """Spent or reserved."""
+        """The total that runs have spent or reserved."""
         with self._checked():
             return self._taken()
 
@@ -139,7 +150,7 @@ class Ledger:
         return Run(self, number, budget)
 
     def find_run(self, name: str, budget: Budget) -> "Run | None":
-        """The run that was started under `name`, to go on within the same budget."""
+        """The run that was started under `name` with this `budget`, if any, for resuming it."""
         query = (
             "SELECT run FROM runs WHERE (epsilon, delta, rho, delta_extra, name) = (?, ?, ?, ?, ?)"
         )
@@ -158,8 +169,8 @@ class Ledger:
                 self._file.put("runs", row._replace(status="released"), replacing=row)
 
     def _check_room(self, budget: Budget, unit: str) -> None:
-        # One record less changes its user's prompt rather than removing it, and one doctor is many
-        # patients. A cost that holds for one kind of unit does not hold for another.
+        # Costs for different units of privacy do not add. Removing a record changes its user's
+        # prompt and does not remove it, and one doctor stands for many patients.
         other = "SELECT unit FROM runs WHERE unit != ?"
         if found := self._file.row(other, unit):
             raise LedgerError(
@@ -180,7 +191,7 @@ class Ledger:
         )
 
     def reservations(self) -> str:
-        """The end of a refusal: what other runs hold, and how to free it. It may be empty."""
+        """A clause to end an error message: what runs have reserved, and how to free it. Or ""."""
         with self._checked():
             return self._reservations()
 
@@ -276,8 +287,8 @@ class Ledger:
 class Run:
     ledger: Ledger
     number: int
-    budget: Budget  # it may be less than was reserved, and charges are held to both
-    witness: Callable[[Stamp], None] = lambda stamp: None  # hears of a charge before it returns
+    budget: Budget  # charges must fit both this and the reservation
+    witness: Callable[[Stamp], None] = lambda stamp: None  # called after each charge is committed
 
     def shared_account(self) -> "LedgerAccount":
         """For mechanisms that may read any unit."""
@@ -305,24 +316,27 @@ class Run:
             return self.ledger._run(self.number).plan
 
     def settle_plan(self, name: str) -> bool:
-        """Whether `name` is the run's plan. The first one stays, since cohorts' accounts do."""
+        """Store `name` as the run's plan unless it has one, and return whether `name` is its plan.
+
+        A plan is never replaced, since the cohorts' accounts refer to its partition of the units.
+        """
         with self.ledger._file.transaction():
             if (row := self.ledger._run(self.number)).plan is None:
                 self.ledger._file.put("runs", row._replace(plan=name), replacing=row)
         return row.plan in (None, name)
 
     def note_subsampling(self) -> None:
-        """Before the first such charge. From then on the ledger is converted at one order."""
+        """Call before the first DP-SGD charge. The ledger is then converted at one Rényi order."""
         with self.ledger._file.transaction():
             row = self.ledger._run(self.number)
             self.ledger._file.put("runs", row._replace(is_subsampled=True), replacing=row)
 
     def reserve(self) -> None:
-        """Takes back a reservation that was released, if it still fits."""
+        """Reserve the run's budget again after a release. Raises LedgerError if it cannot."""
         self.ledger._reserve(self.number)
 
     def end(self) -> None:
-        """Frees what is unspent, for good."""
+        """End the run and free its unspent budget. It cannot be resumed."""
         with self.ledger._file.transaction():
             row = self.ledger._run(self.number)
             self.ledger._file.put("runs", row._replace(status="ended"), replacing=row)

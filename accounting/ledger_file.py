@@ -54,7 +54,7 @@ _MIGRATIONS = {
         "UPDATE runs SET plan = '' WHERE run IN (SELECT run FROM spent WHERE cohort != '')",
     ),
     3: ("ALTER TABLE runs ADD COLUMN is_subsampled INTEGER NOT NULL DEFAULT 0",),
-    # Row numbers followed the order of charges, which told how quick one run was beside another.
+    # Format 4's row numbers followed the order of charges, which revealed runs' relative speed.
     4: (
         "CREATE TABLE ordered (run INTEGER NOT NULL REFERENCES runs, cohort TEXT NOT NULL, "
         "rho REAL NOT NULL, delta_extra REAL NOT NULL, PRIMARY KEY (run, cohort)) WITHOUT ROWID",
@@ -78,7 +78,10 @@ _thread = _Thread()
 
 
 def outside_transactions(action: Callable[[], None]) -> None:
-    """For a finalizer, which may be called while its own thread holds the lock that it needs."""
+    """Run `action` now or, if this thread is in a transaction, when that ends.
+
+    A finalizer needs this: garbage collection can call it while its thread holds the ledger's lock.
+    """
     if _thread.deferred is None:
         action()
     else:
@@ -86,11 +89,11 @@ def outside_transactions(action: Callable[[], None]) -> None:
 
 
 class LedgerFile:
-    """With no path, it is in memory. Read and write it only inside `transaction`."""
+    """A ledger's database, in memory if there is no path. Use it only inside `transaction`."""
 
     def __init__(self, connection: sqlite3.Connection, path: PathLike | None) -> None:
         self._db, self.name = connection, str(path)
-        self._lock = threading.RLock()  # or one thread could roll back another's charge
+        self._lock = threading.RLock()  # without it, one thread could roll back another's charge
         with self.transaction():
             if self.row("PRAGMA application_id") != (_APPLICATION_ID,):
                 raise LedgerError(
@@ -139,7 +142,7 @@ class LedgerFile:
         try:
             _thread.deferred = deferred
             with self._lock:
-                self._db.rollback()  # of one that Ctrl-C cut short
+                self._db.rollback()  # Ctrl-C may have left a transaction open
                 sync_commits(self._db)
                 with self._db:
                     self._db.execute("BEGIN IMMEDIATE")
@@ -157,7 +160,7 @@ class LedgerFile:
         return self._db.execute(query, values).fetchall()
 
     def row(self, query: str, *values: Any) -> Row:
-        """The first, or an empty one."""
+        """The query's first row, or () if it has none."""
         return self._db.execute(query, values).fetchone() or ()
 
     def put(self, table: str, row: Row, replacing: Row = ()) -> int:
@@ -174,11 +177,11 @@ class LedgerFile:
 
     def rewrite(self) -> None:
         """Lays the rows out afresh, so that their places in the file show no order of charges."""
-        with self._lock, suppress(sqlite3.OperationalError):  # the next run to end does it
+        with self._lock, suppress(sqlite3.OperationalError):  # if locked, the next run will
             self._db.execute("VACUUM")
 
     def check_seal(self) -> None:
-        """Reads every row."""
+        """Hash every row, and raise LedgerError if the result differs from the stored seal."""
         self._expect_seal(self._whole_seal())
 
     def _whole_seal(self) -> bytes:

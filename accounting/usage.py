@@ -15,14 +15,16 @@ class RunEntry:
     delta: float
     spent: Cost
     reserved: Cost  # and not yet spent
-    is_subsampled: bool = False  # it trained, so its ρ holds at the ledger's own order alone
+    # It used DP-SGD, so its ρ is valid only at the ledger's Rényi order.
+    is_subsampled: bool = False
 
 
 def used_by(runs: Sequence[RunEntry], ledger: Budget) -> tuple[float, float]:
-    """The runs' ρ, added and converted. With training, their own (ε, δ) added, if that is less.
+    """The (ε, δ) that `runs` have used together.
 
-    The ledger's Rényi order suits its whole budget, and overstates any smaller ρ: a run that trains
-    at ε = 8 comes to 10.1 at the order of a ledger of 20.
+    This is their total ρ, converted. If any run used DP-SGD, the conversion must use the ledger's
+    Rényi order, which overstates a small ρ: a run at ε = 8 comes to 10.1 on a ledger of 20. In that
+    case the runs' (ε, δ) are also added directly, and the smaller result is returned.
     """
     trained = [run for run in runs if run.is_subsampled]
     total = sum((run.spent for run in runs), Cost())

@@ -27,7 +27,9 @@ class Opened(NamedTuple):
 
 
 def open_backend(engine: EngineOptions, max_tokens: int, may_quantize: bool = True) -> Opened:
-    """`may_quantize` lets int8 be the default where it can run."""
+    """Start the backend that `engine` names. With `may_quantize`, int8 is the default if it can
+    run.
+    """
     if isinstance(engine.model, Loaded):
         if engine.url or engine.backend == "vllm":
             raise InputError("a loaded model runs on --backend transformers; give another's name")
@@ -40,7 +42,7 @@ def open_backend(engine: EngineOptions, max_tokens: int, may_quantize: bool = Tr
 
 
 def open_tokenizer(engine: EngineOptions) -> tuple[ModelInfo, Any]:
-    """Enough to build prompts, with no weights loaded."""
+    """Load what is needed to build prompts, without the model's weights."""
     from hotpate.teachers.backends.local.loading import ConfigFacts, choose_device
 
     name = engine.model or DEFAULT_MODELS[choose_device(engine.device).type]
@@ -117,7 +119,7 @@ def _server(engine: EngineOptions) -> Opened:
 
 
 def _end_tokens(engine: EngineOptions, tokenizer: Any) -> frozenset[int]:
-    """A tokenizer names one. The model's configuration beside it, if there is one, names all."""
+    """The tokenizer's end token, and any others that the model's configuration lists."""
     from hotpate.teachers.backends.local.loading import ConfigFacts
 
     ends = {tokenizer.eos_token_id} - {None}

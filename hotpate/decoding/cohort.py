@@ -1,4 +1,4 @@
-"""A cohort at work, and the public count of what it has done."""
+"""A cohort that is writing records, and its public counters."""
 
 import math
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ from hotpate.mechanisms.protocol import Answer, Session
 
 @dataclass
 class Tally:
-    """What a cohort did. It follows from the aggregator's answers, so it may be released."""
+    """A cohort's counters. They depend only on the aggregator's answers, so they may be released."""
 
     records: int = 0
     started: int = 0
     attempts: int = 0
     yields: int = 0
     tokens: int = 0
-    forced: int = 0  # further tokens, which the format gave for free
-    further_looks: int = 0
-    heard: int = 0
+    forced: int = 0  # tokens that the format forced; they are free, and not in `tokens`
+    further_looks: int = 0  # attempts that repeated a noisy vote
+    heard: int = 0  # answers with a teacher signal
     not_public: int = 0  # answers that differ from the public vote
     ran_out: bool = False
     lost_block: bool = False
@@ -33,12 +33,15 @@ class Tally:
 
     @property
     def used(self) -> int:
-        """How many of its planned tokens are gone. A further look takes the place of one."""
+        """How many of the planned tokens are used up. A repeated vote counts as one token."""
         return self.tokens + self.further_looks
 
     @property
     def has_signal(self) -> bool:
-        """An empty cohort is heard at under 6% of its tokens, so under 1% of them ever pass."""
+        """Whether the teacher signal has been too frequent to come from an empty cohort.
+
+        An empty cohort shows a signal at under 6% of its tokens, so under 1% of such cohorts pass.
+        """
         return self.heard >= max(3, self.tokens / 2)
 
 
@@ -61,9 +64,9 @@ class Cohort:
     public: Any  # the public prompt, as the backend holds it
     teachers: Any = field(repr=False)  # private
     session: Session
-    lengths: Iterator[int] = field(default_factory=lambda: repeat(0))  # that its records aim for
+    lengths: Iterator[int] = field(default_factory=lambda: repeat(0))  # target lengths
     tally: Tally = field(default_factory=Tally)
-    repeats: list[str] = field(default_factory=list)  # set aside, in case the budget runs out
+    repeats: list[str] = field(default_factory=list)  # duplicates, released if the budget ends
 
     @property
     def tokens_left(self) -> float:

@@ -12,9 +12,9 @@ from hotpate.teachers.prompts.tokens import Tokens
 @dataclass(eq=False)
 class Draft:
     cohort: Cohort
-    length: int = 0  # that it aims for, if it has one
+    length: int = 0  # its target length, or 0 for none
     tokens: list[int] = field(default_factory=list)
-    failures: int = 0  # at the next token
+    failures: int = 0  # failed attempts at the next token so far
     is_over: bool = False
 
 
@@ -28,7 +28,7 @@ class DraftRules:
     describe: str | None = None
 
     def text(self, tokens: Tokens) -> str:
-        """Of a finished record, or nothing if it is dropped."""
+        """The text of a finished record, or "" if the record is dropped."""
         text = self.format.parse(tokens)
         return "" if is_echo(text, self.prompt_lines, self.describe) else text
 

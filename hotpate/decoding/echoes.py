@@ -1,4 +1,4 @@
-"""Keeps a record from echoing itself or its prompt. It reads public text alone, and so is free."""
+"""Stops a record from repeating itself or its prompt. It reads only public text, so it is free."""
 
 import re
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.template import one_line
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
-_LOOP = 4  # tokens that a record may not write twice in the same order
-_LONG_LOOP, _LONG_LOOP_PENALTY = 8, 5.0  # for any tokens, such as a list's items
+_LOOP = 4  # a run of this many tokens that forms a phrase may not be repeated
+_LONG_LOOP, _LONG_LOOP_PENALTY = 8, 5.0  # any run this long is penalised if repeated
 _LEAST_WORDS, _LEAST_QUOTED, _SAME = 4, 6, 0.7
 
 
 def without_loops(mask: Floats, prefix: Tokens, vocabulary: Vocabulary) -> Floats:
-    """`mask`, unless a loop is all that it allows."""
+    """`mask` with repeating tokens barred or penalised, or unchanged if no token would be left."""
     barred, repeated = looping_tokens(prefix, vocabulary), _repeats(prefix, _LONG_LOOP)
     if not (barred or repeated):
         return mask
@@ -34,7 +34,7 @@ def _repeats(prefix: Tokens, length: int) -> list[Tokens]:
 
 
 def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
-    """Those that would repeat a run of words. Numbers and long words may recur."""
+    """The tokens that would repeat a phrase. Numbers and long single words may recur."""
 
     def ends_a_phrase(run: Tokens) -> bool:
         before, words = (vocabulary.decode(tokens).split() for tokens in (run[:-1], run))
@@ -46,7 +46,8 @@ def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
 def is_echo(text: str, lines: Iterable[str], describe: str | None = None) -> bool:
     """Whether `text` is nearly one of a prompt's `lines`, or quotes most of one.
 
-    A real record may well name what `describe` names. It echoes that line only if it adds no word.
+    A real record may use the words of `describe`. So it counts as an echo of the line that holds
+    the description only if all of its words are in that line.
     """
     words = _words(text)
     if len(words) < _LEAST_WORDS:

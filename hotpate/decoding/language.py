@@ -5,7 +5,7 @@ from typing import Any
 
 from hotpate.teachers.prompts.tokens import Vocabulary
 
-_SURELY_NOT = 0.003  # English descriptions of a word or two get about 0.01
+_SURELY_NOT = 0.003  # a probability of English; one or two English words get about 0.01
 _MULTILINGUAL_VOCABULARY = 100_000
 _LEAST_BYTES_A_TOKEN = 2.5
 
@@ -18,12 +18,12 @@ def _identifier() -> Any:
 
 
 def is_english(describe: str | None) -> bool:
-    """Or too short to tell."""
+    """Whether the description is in English, or is too short to tell."""
     return not describe or bool(dict(_identifier().rank(describe))["en"] > _SURELY_NOT)
 
 
 def language_warning(describe: str | None, model: str, vocabulary: Vocabulary) -> str | None:
-    """A model knows a language about as well as its tokenizer does."""
+    """A warning if the model seems not to know the description's language, by its tokenizer."""
     if not describe or is_english(describe):
         return None
     tokens = vocabulary.tokenizer.encode(describe, add_special_tokens=False)

@@ -55,7 +55,7 @@ def write_records(
     earlier: Iterable[tuple[str | None, str]] = (),
     on_step: Callable[[float], None] = lambda under_way: None,
 ) -> Iterator[Written]:
-    """Runs the loop as `settings` say. Records steer away from the `earlier` labels and texts."""
+    """Yield the cohorts' records. They are steered away from the `earlier` (label, text) pairs."""
     options, novelty = settings.aggregation, Novelty(settings.sampling.novelty)
     for label, text in earlier:
         novelty.recall(label, text, model.prompts[label].opening(text))

@@ -22,7 +22,11 @@ Templates = dict[str | None, Template]
 
 
 def _usual_file(settings: Settings) -> str:
-    """The list has no examples, whose English would turn up in another language's records."""
+    """The default template's file name.
+
+    Other languages get the list template, since the other one's English examples would show up in
+    their records.
+    """
     usual = settings.aggregation.aggregator.usual_template
     is_list = usual == LIST_TEMPLATE or not settings.shape.is_line
     return LIST_TEMPLATE if is_list or not is_english(settings.prompt.describe) else usual
@@ -78,7 +82,7 @@ class LanguageModel:
         return Path(found).parent.name if isinstance(found, str) else None
 
     def prompted(self, settings: Settings, templates: Templates) -> "LanguageModel":
-        """The same backend, for other settings."""
+        """A copy that shares this backend, with the prompts and format of other settings."""
         prompts = prompt_builders(settings, templates, self.vocabulary.tokenizer, self.backend)
         format = format_of(settings.shape, self.vocabulary, settings.size.max_tokens)
         return replace(self, format=format, prompts=prompts)
@@ -90,7 +94,7 @@ class LanguageModel:
 def prompt_builders(
     settings: Settings, templates: Templates, tokenizer: Any, info: ModelInfo
 ) -> dict[str | None, PromptBuilder]:
-    # Sent as a chat, a list gets answers to its records, and not more of them.
+    # If a list is sent as a chat, the model replies to its records and does not continue it.
     is_list = not settings.prompt.template and _usual_file(settings) == LIST_TEMPLATE
     chat = settings.prompt.prompt_format == "chat" or (
         settings.prompt.prompt_format == "auto" and not is_list and is_chat_model(tokenizer, info)
@@ -107,7 +111,7 @@ def prompt_builders(
 
 
 def load_public_model(settings: Settings) -> LanguageModel:
-    """For public prompts alone, which any backend can run."""
+    """Load a model for public prompts only. Any backend will do, whatever the aggregator."""
     return load_language_model(settings, templates_by_label(settings), has_teachers=False)
 
 

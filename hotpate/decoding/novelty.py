@@ -1,4 +1,4 @@
-"""Steers a record away from those before it. It reads released tokens alone, and so is free."""
+"""Steers a record away from earlier ones. It reads only released tokens, so it is free."""
 
 import math
 from collections import defaultdict
@@ -16,12 +16,12 @@ _FIRST_WORD = 0.25  # first words repeat by nature, so each use counts for this 
 class Opening:
     """A node in the tree of a label's records: a prefix, and what has followed it."""
 
-    weight: float = 1.0  # of each use of a token after it
+    weight: float = 1.0  # how much one use of a following token counts
     uses: dict[int, float] = field(default_factory=dict)
     children: dict[int, "Opening"] = field(default_factory=dict)
 
     def then(self, token: int) -> "Opening":
-        """Notes a use of `token`, and returns the longer prefix."""
+        """Count a use of `token` after this prefix, and return the longer prefix's node."""
         if token not in self.children:
             self.uses[token], self.children[token] = 0, Opening()
         self.uses[token] += self.weight
@@ -29,10 +29,10 @@ class Opening:
 
 
 class Novelty:
-    """Teachers that agree well tend to write their likeliest record again and again.
+    """Penalises openings that were already used, since teachers tend to repeat one record.
 
-    A token loses `penalty` for having followed the same opening once, and as much again at three,
-    seven and fifteen times. A penalty in proportion would in the end make all tokens alike.
+    A token that has followed the same opening n times loses `penalty` · log₂(1 + n). A penalty that
+    grew in proportion to n would eventually make all tokens equally likely.
     """
 
     def __init__(self, penalty: float) -> None:
@@ -44,7 +44,7 @@ class Novelty:
         return self._roots[label]
 
     def recall(self, label: str | None, text: str, tokens: Tokens) -> None:
-        """A record that is already out, for later ones to differ from."""
+        """Add a record that was released earlier, so that new records differ from it."""
         self._texts.add((label, text))
         opening = self.root(label)
         for token in tokens:

@@ -1,17 +1,20 @@
-"""Shares out a cohort's steps. It goes by the lengths of finished records, which are public."""
+"""Spreads a cohort's budget of steps over its records, using only public record lengths.
+
+A step is one charged attempt at a token.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 _CAUTION = 0.5  # a label's mean length starts as if so many full-length records had been seen
 _SPARE_FOR_A_TOKEN = 2  # spare steps that records under way need before another starts
-_WORTH_WAITING_FOR = 0.1  # with fewer spare steps a token, records start without waiting for looks
-# Most tokens are clear at the first look, so the unclear ones may take several times their share.
+_WORTH_WAITING_FOR = 0.1  # below this many spare steps a token, records do not wait to start
+# Most votes are clear at the first attempt, so an unclear one may take several times its share.
 _SHARES_FOR_AN_UNCLEAR_TOKEN = 4
 
 
 class Backlog(NamedTuple):
-    """What one cohort has still to write, and the steps that it has for that."""
+    """The records that one cohort has still to write, and the steps that it has left."""
 
     left: float  # unspent steps
     under_way: Sequence[int]  # the lengths of its unfinished records
@@ -23,7 +26,11 @@ class Backlog(NamedTuple):
 
 
 class Pace:
-    """A plan pays for full-length records. Steps that shorter ones leave go to further looks."""
+    """Estimates how many steps are spare, from the lengths of the records finished so far.
+
+    The plan pays for records of full length. The steps that shorter records leave over can repeat
+    noisy votes.
+    """
 
     def __init__(self, max_tokens: int, repeats_votes: bool) -> None:
         self._max_tokens, self._repeats_votes = max_tokens, repeats_votes
@@ -42,7 +49,10 @@ class Pace:
         return min(0.95, length / self.typical)
 
     def _reserved(self, under_way: Sequence[int]) -> float:
-        """Unfinished records are lost if the budget ends, so each gets twice the longest seen."""
+        """The steps to keep for unfinished records, which are lost if the budget runs out.
+
+        Each record gets room for twice the longest length seen so far.
+        """
         room = min(self._max_tokens, 2 * max([self.typical, self._longest, *under_way]))
         return sum(room - length for length in under_way)
 
@@ -62,13 +72,13 @@ class Pace:
         then = now.with_one_more()
         if not now.under_way or now.left < self._reserved(then.under_way):
             return not now.under_way
-        # What a record reserves is free again when it ends, so waiting leaves more for looks.
+        # A record's reserve is freed when it ends, so waiting leaves more steps to repeat votes.
         is_ample = self._free(then) >= _SPARE_FOR_A_TOKEN * self.expected(then._replace(waiting=0))
         is_scant = now.left < (1 + _WORTH_WAITING_FOR) * self.expected(now)
         return is_ample or not self._repeats_votes or (is_scant and self._records > 0)
 
     def spare(self, now: Backlog) -> float:
-        """The steps that one token may take beyond its own."""
+        """How many extra steps the next token may take."""
         expected = self.expected(now)
         share = _SHARES_FOR_AN_UNCLEAR_TOKEN * (now.left - expected) / expected
         return max(0, min(self._free(now) / len(now.under_way), share + 0.5))

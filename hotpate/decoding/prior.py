@@ -1,4 +1,4 @@
-"""What to expect of a vote. It reads the public prompt and released tokens, and so is free."""
+"""A prior over which token wins a vote. It reads only public values, so it is free."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,11 +10,15 @@ from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.tokens import Tokens
 
 _UNEXPECTED = math.log(0.03)  # a chosen token with less public probability came from teachers
-_TEACHER_TOKEN_ODDS = 0.5  # of all such tokens together, against the public vote
+_TEACHER_TOKEN_ODDS = 0.5  # the odds of all such tokens together, against the public vote
 
 
 class Prior:
-    """A word that a label's teachers chose against the public prompt's odds tends to recur."""
+    """The public prompt's scores, with a boost for tokens that the teachers chose before.
+
+    A token that a label's teachers chose although the public prompt found it unlikely tends to
+    recur.
+    """
 
     def __init__(self) -> None:
         self._teacher_tokens: dict[str | None, Counter[int]] = defaultdict(Counter)

@@ -1,4 +1,4 @@
-"""What the data's owner sees on standard error. Its timing lies outside the promise."""
+"""Progress on standard error. It is for the data's owner, and outside the privacy guarantee."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from hotpate.terminal import printable
 
-Listener = Callable[[str, float], object]  # hears a stage's name, and the share of it that is done
+Listener = Callable[[str, float], object]  # takes a stage's name and the fraction done
 
 _BAR = "{desc}: {percentage:3.0f}% |{bar}| {elapsed} so far, {remaining} left"
-_SECONDS_UNSEEN = 2  # for work of unknown length
+_SECONDS_UNSEEN = 2  # before work of unknown length is shown
 
 
 class Progress:
@@ -24,7 +24,7 @@ class Progress:
 
     @contextmanager
     def bar(self, total: float, stage: str, done: float = 0) -> Iterator[None]:
-        """It shows shares alone, so `total` may be private."""
+        """Show a progress bar. It shows only fractions, so `total` may be private."""
         self._stage, self._total, self._done = stage, max(total, 1e-9), done
         self._bar = self._tqdm(stage, total=1, initial=done / self._total, bar_format=_BAR)
         with self._bar:
@@ -32,21 +32,21 @@ class Progress:
             yield
 
     def count(self, done: float) -> None:
-        """Work that the next `advance` shows."""
+        """Add finished work without redrawing the bar."""
         self._done += done
 
     def advance(self, done: float = 0, under_way: float = 0) -> None:
-        """By work that is `done`. Work that is only `under_way` is not added up."""
+        """Add `done` to the finished work and redraw. `under_way` is shown, but not accumulated."""
         self._done += done
         share = min(1, max(self._bar.n, (self._done + under_way) / self._total))
         self._bar.update(share - self._bar.n)
-        self._bar.n = share  # which a quiet bar does not keep
+        self._bar.n = share  # a disabled bar does not update this itself
         if self._listener:
             self._listener(self._stage, round(share, 2))  # an exact share would give the total
 
     @contextmanager
     def waiting(self, stage: str) -> Iterator[Callable[[], None]]:
-        """For work of unknown length, which calls the result now and then."""
+        """Show the time elapsed in work of unknown length. Call the yielded function to refresh it."""
         layout = "{desc}: {elapsed} so far"
         with self._tqdm(stage, bar_format=layout, delay=_SECONDS_UNSEEN) as clock:
             yield lambda: clock.update() and None

@@ -1,7 +1,7 @@
 """Decides which records are under way, so that several advance together and the backend stays full.
 
-Which start, and when, follows from the plan and from released tokens, and never from a clock or
-from a cohort's true size.
+The schedule depends only on the plan and on released tokens, never on a clock or on a cohort's
+true size.
 """
 
 import math
@@ -17,7 +17,7 @@ from hotpate.mechanisms.protocol import Step
 from hotpate.teachers.backends.protocol import Capacity
 
 _STEPS_TO_FILL = 8
-_TRIES_WITH_REPEATS = 2  # for each record, after which a repeat is released
+_TRIES_WITH_REPEATS = 2  # tries for each record, after which a duplicate is released
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
 
 
@@ -30,7 +30,7 @@ class Scheduler:
         attempts_per_vote: int,
         novelty: Novelty,
     ) -> None:
-        """`cohorts` loads each one as it is taken."""
+        """`cohorts` is lazy: taking a cohort from it loads that cohort's prompts."""
         self.rules = rules
         self._waiting, self._capacity, self._novelty = cohorts, capacity, novelty
         self._attempts_per_vote = attempts_per_vote
@@ -44,7 +44,7 @@ class Scheduler:
     def schedule(self) -> list[Draft]:
         """Starts records until the backend is full, and returns all that are under way."""
         free = self._capacity.records - len(self._drafts)
-        # Records that start together cannot be steered away from each other, so they set off apart.
+        # Records that start together cannot be steered away from each other, so stagger them.
         for _ in range(min(free, math.ceil(self._capacity.records / _STEPS_TO_FILL))):
             if (cohort := self._next_to_start()) is None:
                 break
@@ -52,7 +52,7 @@ class Scheduler:
         return self._drafts
 
     def paced(self, draft: Draft, step: Step) -> Step:
-        """`step`, with what the cohort can afford as of its latest answer."""
+        """`step`, with the cohort's current spare attempts and expected lengths filled in."""
         cohort = draft.cohort
         pace, backlog = self._paces[cohort.label], self._backlog(cohort)
         return replace(
@@ -64,7 +64,7 @@ class Scheduler:
         )
 
     def finished(self) -> Iterator[Written]:
-        """The records that have just ended. One that the budget could not finish is lost."""
+        """Yield the records that have just ended. Drop those that ran out of budget midway."""
         for draft in self._drafts:
             if draft.is_over and (text := self.rules.text(draft.tokens)):
                 cohort = draft.cohort
@@ -80,7 +80,7 @@ class Scheduler:
         self._drafts[:] = [d for d in self._drafts if not (d.is_over or d.cohort.tally.ran_out)]
 
     def under_way(self) -> float:
-        """About how many records' worth the unfinished ones are."""
+        """The progress on unfinished records, as an estimated number of whole records."""
         return sum(self._paces[d.cohort.label].share_done(len(d.tokens)) for d in self._drafts)
 
     def _next_to_start(self) -> Cohort | None:

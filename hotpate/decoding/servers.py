@@ -26,7 +26,7 @@ def probed_access(engine: EngineOptions) -> str:
 
 
 def with_access(options: dict[str, Any]) -> dict[str, Any]:
-    """Flat options, with the best access if they name a server and none."""
+    """`options`, with `access` set to the best on offer if they give a URL and no `access`."""
     if not options.get("url") or options.get("access"):
         return options
     engine = EngineOptions(**{n: options[n] for n in EngineOptions.names() if options.get(n)})
@@ -53,13 +53,13 @@ class Servers:
         return cls(engine, client, replicas, model)
 
     def best_access(self) -> str:
-        # If only some have the processor, opening them names one that has not.
+        # If only some servers have the processor, opening the backend names one that lacks it.
         if any(map(self._has_processor, dict.fromkeys(replica.url for replica in self.replicas))):
             return "full"
         return "top-k" if self._finding(wants_samples=False).dialect.logprobs else "samples"
 
     def dialect(self, wants_samples: bool) -> Dialect:
-        """It warns of what will make the run dearer or poorer than the options say."""
+        """How to ask these servers. Warns of limits that make a run cost more or write worse."""
         finding = self._finding(wants_samples)
         dialect, url, width = finding.dialect, self.replicas[0].url, self.engine.width
         if not (wants_samples or dialect.logprobs):
@@ -96,9 +96,10 @@ class Servers:
         return Replicas(self.replicas).ask([[]], ask)[0]
 
     def _has_processor(self, url: str) -> bool:
-        """The processor votes for the `miss` token when it does not know a key.
+        """Whether the server runs hotpate's logits processor.
 
-        Any other server ignores that, and its greedy token cannot be two different ones.
+        Given an unknown key, the processor returns the request's `miss` token. Any other server
+        ignores the arguments, so it returns the same greedy token to both requests.
         """
 
         def votes_for(token: int) -> bool:

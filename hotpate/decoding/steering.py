@@ -1,4 +1,4 @@
-"""Shapes each vote from the public prompt and from released tokens, and so at no cost."""
+"""Builds each vote's scale, bias and prior. It reads only public values, so it is free."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from hotpate.teachers.backends.reductions import Floats, Vote, max_logit_gap, pa
 
 @dataclass
 class _Place:
-    """Where a draft stands among its label's records, and what the public prompt expects there."""
+    """A draft's node in the tree of openings, and the public prompt's distribution there."""
 
     opening: Opening
     length: int = 0  # of `opening`
@@ -48,14 +48,14 @@ class Steering:
         return [self._step(draft, next(attempts[draft.cohort])) for draft in drafts]
 
     def learn(self, draft: Draft, answer: Answer) -> None:
-        """From a draft that `answer` has just extended."""
+        """Update the prior and the tree of openings after `answer` has extended `draft`."""
         place = self._places[draft]
         if answer.heard and answer.token is not None and place.length < self._open_length(draft):
             self._prior.note(draft.cohort.label, answer.token, place.log_public)
         self._follow(draft)
 
     def _open_length(self, draft: Draft) -> int:
-        """A token that closes a record is neither expected again nor steered away from."""
+        """The draft's length without its closing token, which the prior and novelty both ignore."""
         return len(draft.tokens) - self.model.format.has_ended(draft.tokens)
 
     def _follow(self, draft: Draft) -> _Place:
@@ -84,7 +84,7 @@ class Steering:
             mask = without_loops(mask, draft.tokens, self.model.vocabulary)
         # A teacher votes on public + guidance · (teacher − public), in log-probabilities.
         scale, bias = options.guidance / options.temperature, (1 - options.guidance) * public + mask
-        # Min-p loosens with the penalty, or a penalised token might have no rival to give way to.
+        # Loosen min-p as the penalty grows. Otherwise a penalised token might be the only one left.
         min_p = options.min_p * math.exp(-self.novelty.heaviest(opening) / scale)
         is_kept = passes_min_p(public, mask, max_logit_gap(min_p) / options.temperature)
         return Step(

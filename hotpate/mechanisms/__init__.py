@@ -1,4 +1,4 @@
-"""All that takes a private value and returns a releasable one, each with its cost and argument.
+"""Differentially private mechanisms, each with its cost and the argument for that cost.
 
 The names in `__all__` are public, for aggregators that are written outside hotpate.
 """

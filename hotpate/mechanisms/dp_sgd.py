@@ -21,7 +21,7 @@ from hotpate.mechanisms.subsampling import Schedule
 
 CLIP = 1.0
 _MARGIN = 0.99  # for rounding in norms, and in each process's part of a sum
-_MOST_IN_FLOAT32 = 2**17  # entries; a longer sum of squares could fall short by more than that
+_MOST_IN_FLOAT32 = 2**17  # entries; a larger gradient's norm could be off by more than the margin
 
 Gradients = Sequence[Tensor]  # for each parameter, a row for each of some units
 
@@ -49,7 +49,7 @@ class _DistributedOptimizer(_Optimizer, DistributedDPOptimizer):  # type: ignore
 
 
 class DpSgd:
-    """With several `processes`, each sums its own units, and the first alone charges and noises."""
+    """One DP-SGD optimizer. Each process sums its units, and only the first charges and adds noise."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class DpSgd:
         self.follow(learning_rate)
 
     def follow(self, learning_rate: float) -> None:
-        """The other processes' part in `release`."""
+        """Take the optimizer's step. The other processes call this while the first calls `release`."""
         self._hand_over([weight.new_zeros(0, *weight.shape) for weight in self.optimizer.params])
         self.adam.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()

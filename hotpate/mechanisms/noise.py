@@ -10,43 +10,48 @@ from randomgen import ChaCha
 
 
 class Noise:
-    """A source of ChaCha20 generators.
+    """The source of secret randomness for mechanisms.
 
-    Each one is keyed anew by the operating system and used for one release, so there is no state
-    that a fork or a copy could repeat. `insecure_seed` makes them predictable and voids privacy.
+    Each draw uses a new ChaCha20 generator with a key from the operating system, so there is no
+    state that a fork or a copy could repeat. The `add_` methods take an array of one dimension, add
+    independent noise to every entry, and return a new array. They charge nothing.
+
+    Args:
+        insecure_seed: for tests only. It makes every draw predictable, which voids privacy.
     """
 
     def __init__(self, insecure_seed: int | None = None) -> None:
         self._seeded = None if insecure_seed is None else np.random.default_rng(insecure_seed)
 
     def key(self) -> bytes:
+        """Return 32 secret random bytes."""
         return secrets.token_bytes(32) if self._seeded is None else self._seeded.bytes(32)
 
     def generator(self) -> np.random.Generator:
-        """A fresh NumPy generator, for any other secret draw."""
+        """Return a fresh NumPy generator, for any other secret draw."""
         return np.random.Generator(ChaCha(key=int.from_bytes(self.key()), rounds=20))
 
     def add_gaussian(self, counts: NDArray[Any], sigma: float) -> NDArray[np.float64]:
-        """`counts` plus N(0, σ²) on every entry."""
+        """Return `counts` plus N(0, σ²) noise, where σ is `sigma`."""
         noisy: NDArray[np.float64] = counts + self.generator().normal(0.0, sigma, len(counts))
         return noisy
 
     def add_discrete_gaussian(self, counts: NDArray[np.int64], sigma: float) -> NDArray[np.int64]:
-        """`counts` plus integers with P(z) ∝ exp(−z² / 2σ²)."""
+        """Return `counts` plus integer noise with P(z) ∝ exp(−z² / 2σ²), where σ is `sigma`."""
         rng = self.generator()
         return counts + np.array([discrete_gaussian(rng, sigma) for _ in counts], np.int64)
 
     def add_gumbel(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        """`scores` plus Gumbel noise on every entry. The top is a draw from their softmax."""
+        """Return `scores` plus Gumbel noise. The result's argmax is a draw from softmax(`scores`)."""
         noisy: NDArray[np.float64] = scores + self.generator().gumbel(size=len(scores))
         return noisy
 
     def add_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.float64]:
-        """`counts` plus Laplace noise on every entry."""
+        """Return `counts` plus Laplace noise of the given `scale`."""
         return counts + self.generator().laplace(0.0, scale, len(counts))
 
     def add_discrete_laplace(self, counts: NDArray[np.int64], scale: float) -> NDArray[np.int64]:
-        """`counts` plus integers with P(z) ∝ exp(−|z| / scale)."""
+        """Return `counts` plus integer noise with P(z) ∝ exp(−|z| / `scale`)."""
         return counts + discrete_laplace(self.generator(), scale, len(counts))
 
 

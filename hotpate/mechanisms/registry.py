@@ -1,4 +1,4 @@
-"""Aggregators by name. One from outside hotpate is named `module:Class`, as no built-in one is."""
+"""Finds aggregators by name. One from outside hotpate is named `module:Class`."""
 
 import inspect
 import json
@@ -12,7 +12,10 @@ from hotpate.mechanisms.protocol import Mechanism
 
 
 def find_aggregator(given: object) -> type[Mechanism]:
-    """From a name or a class that the user gave. A name from a file must never be imported."""
+    """The class for a name or class that the user gave.
+
+    This imports `module:Class`, so never pass a name that was read from a receipt or another file.
+    """
     if isinstance(given, str) and ":" in given:
         try:
             given = pkgutil.resolve_name(given)
@@ -39,7 +42,7 @@ def name_of(kind: type[Mechanism]) -> str:
 
 
 def is_built_in(kind: type[Mechanism]) -> bool:
-    """A subclass of a built-in one is not."""
+    """Whether `kind` ships with hotpate. A subclass of a built-in aggregator does not count."""
     return kind in AGGREGATORS.values()
 
 
@@ -51,7 +54,7 @@ def claim_warning(name: str) -> str:
 
 
 def parameters_of(mechanism: Mechanism) -> dict[str, Any]:
-    """As the receipt and the run's state store them."""
+    """The mechanism's fields as JSON values, for the receipt and the run's state."""
     try:
         return dict(json.loads(json.dumps(asdict(mechanism), allow_nan=False)))
     except (TypeError, ValueError) as error:

@@ -1,7 +1,7 @@
-"""How a language model's teachers vote. Either way a vote follows the teacher's own distribution.
+"""The randomness in teachers' votes, which is shared (coordinated) or independent.
 
-It costs nothing by itself: a vote depends on one teacher's logits, on public values and on
-randomness that no other teacher can shift, so one unit changes one vote.
+Either way, a vote follows the teacher's own distribution. It depends on that teacher's logits, on
+public values, and on randomness that no other teacher can shift. So one unit changes one vote.
 """
 
 from dataclasses import replace

@@ -22,7 +22,11 @@ _LEAST_SIGMA, _HALVINGS = 0.1, 20
 
 @lru_cache
 def _rho_at(order: float, rate: float, sigma: float) -> float:
-    """Divergence grows with the order, and sampling never adds to it, so each bound is safe."""
+    """One step's Rényi divergence at `order`, divided by `order`.
+
+    Where dp-accounting cannot compute it, this uses a higher order or ignores the sampling. Both
+    give an upper bound.
+    """
     import dp_accounting
 
     unsampled = gaussian_cost(sigma, 1).rho
@@ -48,7 +52,7 @@ class Schedule:
 
     @classmethod
     def within(cls, rho: float, rate: float, steps: int, orders: Sequence[float]) -> Self:
-        """With just enough noise for all the steps to fit in `rho`."""
+        """The schedule with the least noise at which all `steps` fit in `rho`."""
         best = cls(rate, steps, gaussian_sigma(rho, 1, steps), tuple(orders))
         low = _LEAST_SIGMA
         for _ in range(_HALVINGS * (best.sigma > low)):

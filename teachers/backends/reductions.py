@@ -1,7 +1,7 @@
 """What a backend can compute over a cohort's logits, and the private results.
 
 A reduction runs where the logits are, so no teachers × vocabulary array leaves a process or a
-device. Each bounds what one teacher can do to its result, and a mechanism's cost rests on that.
+device. Each bounds what one teacher can do to its result, and a mechanism's cost depends on that.
 """
 
 import math
@@ -19,11 +19,18 @@ NO_VOTE = -1
 
 @dataclass(frozen=True, repr=False)
 class Vote:
-    """Each teacher votes for argmax(scale · logits + bias). The result is a `Histogram`.
+    """A request for each teacher's vote, argmax(scale · logits + bias). It gives a `Histogram`.
 
-    If `secret` is given, each draws by itself from the softmax of those scores instead. A teacher
-    passes over any token that is less than `min_p` times as likely, by its own logits, as the
-    likeliest whose bias is not −inf. One with broken logits casts one vote or none.
+    A teacher whose logits hold NaN or infinity casts one vote or none.
+
+    Attributes:
+        scale: multiplies the logits.
+        bias: a public score for every token, which includes any shared Gumbel noise. −inf bars a
+            token.
+        min_p: a teacher skips any token that its logits make less than `min_p` times as likely as
+            its likeliest token that is not barred.
+        secret: if given, each teacher draws from the softmax of the scores with this generator,
+            independently of the others.
     """
 
     scale: float
@@ -34,19 +41,34 @@ class Vote:
 
 @dataclass(frozen=True, repr=False)
 class Histogram:
-    counts: NDArray[np.int64]  # one for every token of the vocabulary
-    votes: Votes | None = None  # by teacher, in the same order at every attempt; -1 is no vote
+    """The teachers' votes. It is private.
+
+    Attributes:
+        counts: the number of votes for every token of the vocabulary.
+        votes: each teacher's token, or -1 for no vote, in the same order at every attempt. It is
+            None where only the counts are known.
+    """
+
+    counts: NDArray[np.int64]
+    votes: Votes | None = None
 
     @classmethod
     def of(cls, votes: Votes, size: int) -> Self:
+        """Return the histogram of `votes`, one for each teacher, over `size` tokens."""
         return cls(np.bincount(votes[votes != NO_VOTE], minlength=size), votes)
 
 
 @dataclass(frozen=True, repr=False)
 class ClippedSum:
-    """Adds up the teachers' scores, each cut to ±`clip`. The result is a `ScoreSum`.
+    """A request for the sum of the teachers' clipped scores. It gives a `ScoreSum`.
 
     A teacher's scores are weight · (log softmax(scale · logits) − baseline). NaN counts as 0.
+
+    Attributes:
+        scale: multiplies the logits.
+        baseline: a public value for every token, such as the public prompt's log-probabilities.
+        weight: multiplies the difference from the baseline.
+        clip: each of a teacher's scores is cut to ±`clip` before it is added.
     """
 
     scale: float
@@ -57,8 +79,15 @@ class ClippedSum:
 
 @dataclass(frozen=True, repr=False)
 class ScoreSum:
-    total: NDArray[np.float64]  # one for every token of the vocabulary
-    clip: float  # the most that one teacher added to or took from any of them
+    """The sum that a `ClippedSum` asked for. It is private.
+
+    Attributes:
+        total: the sum over the teachers, for every token of the vocabulary.
+        clip: the most that one teacher added to or took from any entry.
+    """
+
+    total: NDArray[np.float64]
+    clip: float
 
 
 Reduction = Vote | ClippedSum

@@ -1,4 +1,4 @@
-"""A conversation, with a turn to a line. The user begins, and the assistant ends."""
+"""A conversation, written one turn to a line. The user speaks first and the assistant last."""
 
 import json
 from functools import cached_property
@@ -19,7 +19,7 @@ _HEADINGS = ("User:", "Assistant:")
 
 
 def turns_of(messages: list[dict[str, str]]) -> list[str]:
-    """The user's and the assistant's by turns, from the user's first. Others' are left out."""
+    """Alternating turns of user and assistant, from the user's first. Other roles are left out."""
     spoken = (message for message in messages if message["role"] in _ROLES)
     runs = groupby(dropwhile(lambda turn: turn["role"] != "user", spoken), lambda m: m["role"])
     return [one_line(" ".join(message["content"] for message in run)) for _, run in runs]
@@ -49,7 +49,7 @@ class Chat(Format):
         return "\n".join(f"{heading} {turn}" for heading, turn in turns)
 
     def _lines(self, tokens: Tokens) -> list[Tokens]:
-        """The last is under way, and may be empty."""
+        """Split `tokens` into lines. The last line is unfinished, and may be empty."""
         ends = [0, *(np.flatnonzero(self._breaks[list(tokens)]) + 1).tolist()]
         return [tokens[a:b] for a, b in zip(ends, [*ends[1:], len(tokens)], strict=True)]
 
@@ -76,7 +76,7 @@ class Chat(Format):
         return bool(tokens) and tokens[-1] == self._end and self._may_end(self._lines(tokens[:-1]))
 
     def parse(self, tokens: Tokens) -> str:
-        """At the cap it keeps the exchanges that are whole."""
+        """A record that reached the token cap keeps only its complete exchanges."""
         lines = self._lines(tokens)[:-1]
         said = [self._decoded(line).partition(":")[2].strip() for line in lines]
         said = said[: [*said, ""].index("") // 2 * 2]

@@ -20,7 +20,7 @@ from hotpate.teachers.prompts.template import Template
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
 _KEPT_STATES = 1024  # several for each record under way
-_CHARACTERS_A_TOKEN = 8  # in a text that must have some length; few tokens hold more
+_CHARACTERS_A_TOKEN = 8  # used to turn a string's minimum length into tokens
 
 
 @lru_cache(maxsize=2)
@@ -59,7 +59,7 @@ class JsonObject(Format):
         return text
 
     def narrowed(self, constraints: Demands, first: bool = False) -> Self:
-        """Demands that the schema rules out, or that llguidance cannot hold, are given up."""
+        """Returns `self` if the schema contradicts `constraints`, or llguidance cannot use them."""
         from llguidance import LLMatcher
 
         try:
@@ -73,7 +73,7 @@ class JsonObject(Format):
         return narrow
 
     def _state(self, prefix: Tokens) -> Any:
-        """The grammar after `prefix`, from the longest start of it that is kept."""
+        """The grammar's state after `prefix`, computed from the longest cached start of it."""
         if (key := tuple(prefix)) not in self._states:
             known = next((n for n in range(len(key), 0, -1) if key[:n] in self._states), 0)
             state = self._states.get(key[:known], self._start).deep_copy()
@@ -86,7 +86,7 @@ class JsonObject(Format):
     def mask(self, prefix: Tokens) -> Floats:
         allowed = np.frombuffer(self._state(prefix).compute_logit_bias(), np.uint8)
         mask = np.where(allowed[: self.vocabulary.size], self._known, -np.inf)
-        if (mask[self._words] == 0).any():  # within a text, a quotation's start would end it
+        if (mask[self._words] == 0).any():  # inside a string, an opening quote would end the string
             mask[self._opening_quotes] = -np.inf
         return mask if mask.max() == 0 else self._known  # at a dead end the record is dropped
 
@@ -94,7 +94,8 @@ class JsonObject(Format):
         state = self._state(prefix)
         if not (text := state.compute_ff_bytes()):
             return ()
-        # The last token is left open if it may join what follows, as in ` ["`. A quote seldom does.
+        # llguidance holds back a last token that could merge with what follows, as in ` ["`. A
+        # final quote seldom merges, so it is forced too.
         if text.endswith(b'"'):
             return list(self._tokenizer.tokenize_bytes(text))
         return list(state.compute_ff_tokens())
@@ -123,11 +124,11 @@ class JsonObject(Format):
         return as_json({name: value[name] for name in self._fields if name in value} | value)
 
     def _range(self, cap: int, length: int) -> tuple[float, float]:
-        """Hurrying a record would empty its later fields, so only the cap does."""
+        """Ignore the target length, since ending a record early would empty its later fields."""
         return 0, cap
 
     def closing(self, prefix: Tokens, urgency: float) -> Floats | float:
-        """At first only a text that ends at a sentence is favoured, and at last any end."""
+        """Favour closing a string at the end of a sentence and, as `urgency` grows, anywhere."""
         anyhow = urgency**2 * (self._quotes + 0.5 * self._brackets)
         leaning: Floats = np.maximum(anyhow, min(1, 0.5 + urgency) * self._last_stops)
         return PUSH * leaning

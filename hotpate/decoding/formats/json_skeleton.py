@@ -8,14 +8,14 @@ import numpy as np
 _MOST_CHOICES = 5_000
 _FEW_OPTIONS = 40  # among more bytes than this, a choice is free text
 _QUOTE, _BACKSLASH = b'"\\'
-# Those that tend to end a number, a time or a part of an address come first.
+# Bytes that tend to end a number, a time or a part of an address come first.
 _PLAIN = b"0Z@.-" + bytes(byte for byte in range(32, 127) if byte != _BACKSLASH)
 
 
 def skeleton_of(grammar: str) -> bytes:
-    """A value that closes whatever it can at once, without the free text that it must hold.
+    """A short value under `grammar`: it closes strings and brackets early, and omits free text.
 
-    A search that does not end, as in an odd pattern, gives what came before the open string.
+    If the search does not end, as with an unusual pattern, the result stops before the open string.
     """
     from llguidance import LLMatcher, LLTokenizer
 

@@ -1,4 +1,4 @@
-"""What a format provides."""
+"""The interface of a record format: which tokens may come next, and when a record ends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from hotpate.teachers.prompts.template import Template
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
 PUSH = 10.0  # the most that a score is moved to end a record, or to keep it going
-_SHORTEST, _LONGEST, _LEAST_ROOM = 0.8, 1.5, 4  # around the length that is wanted
+_SHORTEST, _LONGEST, _LEAST_ROOM = 0.8, 1.5, 4  # bounds around a record's target length
 _CLOSING_SHARE, _MOST_CLOSING_TOKENS = 0.3, 48
 
 
 class Format(ABC):
-    template: ClassVar[Template | None] = None  # if the aggregators' own do not suit it
+    template: ClassVar[Template | None] = None  # replaces the aggregator's default template
     varies_openings: ClassVar[bool] = True  # if not, records may begin alike at no penalty
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -31,7 +31,7 @@ class Format(ABC):
     @staticmethod
     @abstractmethod
     def render(text: str) -> str:
-        """A private record, as it stands in a teacher's prompt."""
+        """A private record's text as it appears in a teacher's prompt."""
 
     @abstractmethod
     def mask(self, prefix: Tokens) -> Floats:
@@ -56,22 +56,22 @@ class Format(ABC):
 
     @abstractmethod
     def parse(self, tokens: Tokens) -> str:
-        """The record, which has ended or reached its cap. An empty one is dropped."""
+        """The text of a record that has ended or reached its cap. "" drops the record."""
 
     @abstractmethod
     def closing(self, prefix: Tokens, urgency: float) -> Floats | float:
         """What to add to the scores for the record to end soon. `urgency` is from 0 to 1."""
 
     def continuing(self, prefix: Tokens) -> Floats | float:
-        """What to add to the scores for the record to go on."""
+        """What to add to the scores to keep the record from ending yet."""
         return 0.0
 
     def narrowed(self, constraints: Demands, first: bool = False) -> Self:
-        """The same with further `constraints` on its fields, which may be written `first`."""
+        """This format with more `constraints` on its fields. With `first`, those fields lead."""
         return self
 
     def steered_mask(self, prefix: Tokens, cap: int, length: int = 0) -> Floats:
-        """`mask`, leaning towards a record that ends by its `cap`, and near any given `length`."""
+        """`mask`, plus a bias that ends the record by its `cap`, and near `length` if given."""
         least, most = self._range(cap, length) if length else (0, cap)
         mask, span = self.mask(prefix), min(_MOST_CLOSING_TOKENS, _CLOSING_SHARE * most)
         if (urgency := 1 - (most - 1 - len(prefix)) / span) > 0:
@@ -79,19 +79,20 @@ class Format(ABC):
         return mask + self.continuing(prefix) if len(prefix) < least else mask
 
     def _range(self, cap: int, length: int) -> tuple[float, float]:
+        """The least and the most tokens to aim for, given a target `length`."""
         return _SHORTEST * length, min(cap, _LONGEST * length + _LEAST_ROOM)
 
     def _pieces_that(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
         return np.array([bool(test(piece)) for piece in self.vocabulary.pieces])
 
     def _decoded(self, tokens: Tokens) -> str:
-        """Bytes that make no whole character are left out, unless they are all that there is."""
+        """Decode `tokens`, dropping incomplete characters unless nothing else would be left."""
         text = self.vocabulary.decode(tokens)
         whole = text.replace("\ufffd", "")
         return whole if whole.strip() else text
 
 
 def between_tags(tag: str) -> Template:
-    """It holds no word of any language but the description's."""
+    """A template that sets records between tags. It adds no words, so it suits any language."""
     opening = f"{{describe}}\n\n<{tag}>\n"
     return Template(opening, f"\n</{tag}>\n<{tag}>\n", opening)

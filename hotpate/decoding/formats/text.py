@@ -10,8 +10,8 @@ from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.template import one_line
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
 
-_RECENT = 8  # tokens, in which any mark of an end fits
-_HOLD = 4.0  # mild enough to leave a list its line breaks
+_RECENT = 8  # tokens searched for an end mark; every such mark fits in this many
+_HOLD = 4.0  # the penalty on ending early; mild, so that a list can still break its lines
 _END_TAG = re.compile(r"\n</|</text")
 
 
@@ -82,5 +82,5 @@ class Multiline(Line):
         return super().closing(prefix, urgency)
 
     def continuing(self, prefix: Tokens) -> Floats | float:
-        """A model that has broken the line to end, and then may not, turns to markup."""
+        """Discourage line breaks too: a model that breaks a line and may not end writes markup."""
         return -_HOLD * (self._breaks + self._tags / 2)

@@ -35,9 +35,9 @@ from hotpate.teachers.backends.reductions import (
 )
 
 USUAL_CLIP = 6.0
-WIDEST_CLIP = 12.0  # that spare steps are spent on
-# A word that the teachers bring needs more lift than any other needs to be held down. So the clip's
-# range is centred this share of it above 0. Moving all scores alike changes no draw.
+WIDEST_CLIP = 12.0  # spare steps widen the clip up to this
+# Raising a word that the teachers favour takes more range than suppressing one. So the clip's range
+# is centred this fraction of the clip above 0. Shifting all scores alike changes no draw.
 LIFT = 0.4
 _SHORT_RECORD = 16  # tokens
 
@@ -108,9 +108,10 @@ class BlendSession(Session):
 
 
 def _weight(step: Step) -> float:
-    """A short record has few words in which to name its subject, and little syntax to lose.
+    """The guidance weight. Its excess over 1 is up to doubled for short records.
 
-    So it gets up to twice the guidance beyond 1. The weight is inside the clip, and costs nothing.
+    A short record has few words in which to name its subject, and little syntax to damage. The
+    weight is applied before the clip, so it costs no privacy.
     """
     shortness = min(1, max(0, _SHORT_RECORD / step.typical_tokens - 1))
     return step.guidance + shortness * max(0, step.guidance - 1)

@@ -26,13 +26,13 @@ from hotpate.teachers.backends.reductions import Floats, Histogram
 
 Scores = NDArray[np.float64]
 
-STRAY_PROBABILITY = 1e-3  # β: that an attempt lets through a token that nobody voted for
+STRAY_PROBABILITY = 1e-3  # β: the chance that an attempt releases a token with no votes
 WEIGHTED_GAMMA = 2
 DEFAULT_K = 10
 
 
 def stray_threshold(sigma: float, classes: int) -> float:
-    """What a token without votes reaches with probability β / V at most."""
+    """The noisy count that a token with no votes reaches with probability at most β / V."""
     return max(0.5, -sigma * NormalDist().inv_cdf(STRAY_PROBABILITY / classes))
 
 
@@ -68,7 +68,7 @@ class Gaussian(Stepped):
 
     @property
     def tokens(self) -> float:
-        # Tokens that noise or a threshold out of reach would decide are not worth buying.
+        # Plan no tokens if even a unanimous vote would not pass the threshold.
         if self.passing_count(2) > self.teachers:
             return 0
         return self.attempt_limit / self.attempts_per_token
@@ -87,7 +87,7 @@ class Gaussian(Stepped):
         return GaussianSession(self, account, noise)
 
     def answer(self, noisy_counts: Callable[[], Scores], step: Step, noise: Noise) -> Answer:
-        """Each call of `noisy_counts` is one charged attempt, and the only way to the counts."""
+        """Choose a token. Each call of `noisy_counts` charges one attempt and draws fresh noise."""
         return self.read(noisy_counts(), step.prior, noise)
 
     def add_noise(self, counts: NDArray[np.int64], noise: Noise) -> Scores:

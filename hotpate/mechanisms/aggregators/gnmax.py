@@ -76,7 +76,7 @@ class GNMax(BuiltIn):
 
     @property
     def tokens(self) -> float:
-        """If one attempt in two passes the test, as is assumed for `argmax`."""
+        """Assumes that one attempt in two passes the test, as `argmax` does."""
         if self.passing_count(2) > self.teachers:
             return 0
         if not (self.test_cost + self.answer_cost).within(self.cost):
@@ -109,7 +109,7 @@ class GNMax(BuiltIn):
 
 
 def _answer_sigma(sizing: Sizing) -> float | None:
-    """The usual σ₂, or that at which the wanted attempts fit even if all are answered."""
+    """The default σ₂, or the σ₂ at which the wanted attempts fit even if all are answered."""
     rho, usual = sizing.cap.rho, sizing.teachers / TEACHERS_PER_SIGMA
     if math.isinf(rho):
         return 0.0

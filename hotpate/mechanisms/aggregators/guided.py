@@ -14,25 +14,24 @@ from hotpate.mechanisms.protocol import FAILED, Answer, Step
 from hotpate.teachers.backends.reductions import Floats
 
 SIGNAL_EVIDENCE = 20
-SIGNAL_EVIDENCE_AFTER_REPEATS = (
-    2000  # so that further attempts add under 1% to the chance of a false sign
-)
+SIGNAL_EVIDENCE_AFTER_REPEATS = 2000  # repeats then add under 1% to false signals
 MOST_LOOKS = 16
-CLEAR = 0.95  # the probability of being the winner at which it attempts no further
+CLEAR = 0.95  # stop repeating a vote once the top token is the winner with this probability
 
 
 class Guided(Gaussian):
-    """The likeliest winner of the vote, with the public prompt as the prior.
+    """Releases the likeliest winner of the noisy vote, with the public prompt as the prior.
 
-    `evidence` is the likelihood ratio of "some token got a typical winning count" to "nobody
-    voted". With no teachers its mean is 1, so it reaches 20 at most 5% of the time. Below 1 the
-    public vote stands, so it fails only where there is no public prompt. That keeps noise out of an
-    empty cohort's text, and is dropped for a cohort that has shown itself not to be empty.
+    The evidence is the likelihood ratio of "some token got a typical winning count" to "nobody
+    voted". With no teachers its mean is 1, so it reaches 20, which counts as a teacher signal, at
+    most 5% of the time. Below 1, the public vote is released, or the attempt fails if there is no
+    public prompt. That rule keeps noise out of an empty cohort's text. It is skipped once a cohort
+    has shown a teacher signal often enough.
 
-    While the winner is unclear and the caller has attempts to spare, it attempts at the same votes
-    again. Each noisy_counts is a whole attempt, with its own charge and fresh noise, and the mean of k has
-    noise σ/√k. Whether to noisy_counts again follows from attempts already paid for, and the ledger is a
-    filter, so the cost is that of the attempts made.
+    While the winner is unclear and the caller has spare attempts, the same votes are read again.
+    Each repeat is a whole attempt, with its own charge and fresh noise, and the mean of k attempts
+    has noise σ/√k. The decision to repeat depends only on attempts already paid for, and the ledger
+    is a filter, so the cost is that of the attempts made.
     """
 
     suits = "texts that are alike, on any backend"
@@ -43,7 +42,7 @@ class Guided(Gaussian):
 
     @property
     def _winning_count(self) -> float:
-        """Half the teachers at the default noise. Less noise can make out a smaller winner."""
+        """The count assumed for a winner: half the teachers, or less if the noise is low."""
         return min(self.teachers / 2, 4 * self.sigma)
 
     def passing_count(self, classes: int) -> float:
@@ -65,7 +64,7 @@ class Guided(Gaussian):
         return answer._replace(attempts=attempts)
 
     def _scores(self, noisy: Scores, prior: Floats | None) -> tuple[Scores, float]:
-        """For each token the log odds that it won, against nobody voting; and the log evidence."""
+        """Each token's log odds of having won, against nobody voting, and the log evidence."""
         prior = np.zeros_like(noisy) if prior is None else prior
         if self.sigma == 0:
             scores = np.where(noisy == noisy.max(), prior, -np.inf)

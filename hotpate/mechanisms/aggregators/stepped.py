@@ -1,4 +1,4 @@
-"""What aggregators share whose budget is a number of steps of equal cost."""
+"""The base of aggregators whose budget is a number of steps of equal cost."""
 
 import math
 from abc import abstractmethod
@@ -44,7 +44,7 @@ class Stepped(BuiltIn):
 
 @dataclass
 class Steps:
-    """One cohort's, as they are spent."""
+    """Counts and charges the steps that one cohort takes."""
 
     mechanism: Stepped
     account: Account

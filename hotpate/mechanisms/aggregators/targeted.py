@@ -62,8 +62,10 @@ class Block(BuiltIn):
         return self.sensitivity / self.epsilon0
 
     def rest(self, spent: Cost, attempts: int) -> Self:
-        """A block's hits lived in the process that ended, so it is closed. Nor can the cohort pay
-        for another, since one block takes the run's whole δ_extra."""
+        """A block that was paid for cannot be resumed, since its hit counts were only in memory.
+
+        The cohort cannot pay for another, because one block takes the run's whole δ_extra.
+        """
         return self if spent == Cost() else replace(self, hits=0)
 
     def open(self, account: Account, noise: Noise) -> Session:
@@ -139,7 +141,7 @@ class Between(Block):
 
     @property
     def tokens(self) -> float:
-        """If margins are spread evenly. Teachers that always agree yield at every attempt."""
+        """Assumes evenly spread margins. Teachers that always agree yield at every attempt."""
         above = self.teachers // self.sensitivity - self.high
         return max(0, min(self.max_attempts, self.hits * above // (self.high - self.low)))
 
@@ -213,7 +215,7 @@ class Sparse(Block):
 
     @property
     def tokens(self) -> float:
-        """Individual charging makes more, the more the teachers differ."""
+        """With individual charging the true number is higher, the more the teachers differ."""
         return min(self.hits, self.max_attempts) if self.threshold < self.teachers else 0
 
     def passing_count(self, classes: int) -> float:
