@@ -105,7 +105,7 @@ class Ledger:
         self._file.close()
 
     def rewrite(self) -> None:
-        """Compact the file after a run ends, so that its layout does not reveal the charges' order."""
+        """Compact the file after a run ends, so that its layout hides the order of charges."""
         self._file.rewrite()
 
     def runs(self) -> list[RunEntry]:

@@ -3,4 +3,4 @@ class InputError(ValueError):
 
 
 class BackendError(RuntimeError):
-    """An engine or a server failed. No step was aggregated from part of its votes."""
+    """An engine or a server failed. No token was released from an incomplete set of votes."""

@@ -27,9 +27,7 @@ class Opened(NamedTuple):
 
 
 def open_backend(engine: EngineOptions, max_tokens: int, may_quantize: bool = True) -> Opened:
-    """Start the backend that `engine` names. With `may_quantize`, int8 is the default if it can
-    run.
-    """
+    """Start the backend that `engine` names. `may_quantize` lets int8 be the default."""
     if isinstance(engine.model, Loaded):
         if engine.url or engine.backend == "vllm":
             raise InputError("a loaded model runs on --backend transformers; give another's name")

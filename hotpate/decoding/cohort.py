@@ -11,7 +11,7 @@ from hotpate.mechanisms.protocol import Answer, Session
 
 @dataclass
 class Tally:
-    """A cohort's counters. They depend only on the aggregator's answers, so they may be released."""
+    """A cohort's counters. They depend only on released answers, so they are public."""
 
     records: int = 0
     started: int = 0

@@ -46,7 +46,7 @@ class Progress:
 
     @contextmanager
     def waiting(self, stage: str) -> Iterator[Callable[[], None]]:
-        """Show the time elapsed in work of unknown length. Call the yielded function to refresh it."""
+        """Show the elapsed time of open-ended work. Call the yielded function to refresh it."""
         layout = "{desc}: {elapsed} so far"
         with self._tqdm(stage, bar_format=layout, delay=_SECONDS_UNSEEN) as clock:
             yield lambda: clock.update() and None

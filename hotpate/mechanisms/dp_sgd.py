@@ -49,7 +49,7 @@ class _DistributedOptimizer(_Optimizer, DistributedDPOptimizer):  # type: ignore
 
 
 class DpSgd:
-    """One DP-SGD optimizer. Each process sums its units, and only the first charges and adds noise."""
+    """A DP-SGD optimizer. Each process sums its units. Only the first charges and adds noise."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class DpSgd:
         self.follow(learning_rate)
 
     def follow(self, learning_rate: float) -> None:
-        """Take the optimizer's step. The other processes call this while the first calls `release`."""
+        """Take a step. The other processes call this while the first calls `release`."""
         self._hand_over([weight.new_zeros(0, *weight.shape) for weight in self.optimizer.params])
         self.adam.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()

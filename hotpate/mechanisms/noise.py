@@ -42,7 +42,7 @@ class Noise:
         return counts + np.array([discrete_gaussian(rng, sigma) for _ in counts], np.int64)
 
     def add_gumbel(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        """Return `scores` plus Gumbel noise. The result's argmax is a draw from softmax(`scores`)."""
+        """Return `scores` plus Gumbel noise. Its argmax is a draw from softmax(`scores`)."""
         noisy: NDArray[np.float64] = scores + self.generator().gumbel(size=len(scores))
         return noisy
 

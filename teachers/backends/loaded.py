@@ -1,4 +1,4 @@
-"""A model or a tokenizer that the caller has loaded, standing in where its name would."""
+"""Carries a model or tokenizer that the caller has loaded, in options that expect a name."""
 
 from typing import Any, Self
 

@@ -14,11 +14,11 @@ R = TypeVar("R", bound=Reduction, covariant=True)
 class Request(Generic[R]):
     """One reduction over a cohort's logits for the token after the public `prefix`."""
 
-    teachers: Any  # from Backend.load
+    teachers: Any  # what Backend.load returned
     prefix: Tokens
     reduction: R
     draft: Hashable = None  # names the unfinished record, so that a backend can keep its state
-    # A backend that has several ways to run a cohort chooses by these, and never by `teachers`.
+    # Public sizes. A backend chooses how to run a cohort by these, never by the private `teachers`.
     planned_teachers: int = 1  # the public stand-in for their number
     longest_prompt: int = 0  # the public limit on a prompt's tokens
 
@@ -42,16 +42,16 @@ class Backend(ModelInfo, Protocol):
 
     @property
     def reductions(self) -> tuple[type[Reduction], ...]:
-        """Those that `reduce` takes."""
+        """The kinds of reduction that `reduce` supports."""
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> Any:
-        """Hold `prompts` for prefixes of up to `max_tokens`.
+        """Load a cohort's `prompts`, with room to continue each by up to `max_tokens`.
 
         Every prompt starts with the public tokens `shared` and is longer than they are.
         """
 
     def reduce(self, requests: Sequence[Request[Any]]) -> Sequence[Reduced]:
-        """Each request's result over all of its teachers, or an error."""
+        """Each request's result over all of its teachers. A partial result is never returned."""
 
     def log_probabilities(
         self, queries: Sequence[tuple[Any, Tokens]], scale: float

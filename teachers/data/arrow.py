@@ -8,7 +8,7 @@ from ..errors import InputError
 from .tables import ReadOptions, Table, fold, numbered
 from .values import ClassName, one_spelling
 
-# The names of one ClassLabel, or those within each field of an object. Lists are looked through.
+# The names of one ClassLabel, or of those in each field of an object. A list has its items' names.
 Classes = list[ClassName] | dict[str, "Classes"]
 
 

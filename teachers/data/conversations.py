@@ -42,7 +42,7 @@ def _content(message: dict[str, Any], place: str) -> str:
 
 
 def turns(value: object, place: str) -> list[dict[str, str]]:
-    """Those of the system, the user and the assistant that hold text. None, if it is malformed."""
+    """The system, user and assistant turns that hold text. Empty if `value` is malformed."""
     if isinstance(value, str):
         value = json.loads(value)
     if isinstance(value, dict):
@@ -56,7 +56,7 @@ def turns(value: object, place: str) -> list[dict[str, str]]:
 
 
 def as_lines(value: object, place: str) -> str:
-    """For plain text. A role may have any name, such as "agent"; tools' output is left out."""
+    """A conversation as plain text, a turn to a line. Any role counts, except tools' output."""
     said = (
         _content(message, place)
         for message in _messages(value) or ()

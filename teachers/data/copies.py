@@ -17,7 +17,7 @@ def _twice(first: Source, second: Source, how: str) -> InputError:
 
 
 def refuse_aliases(sources: Sequence[Source]) -> None:
-    """Those that their names or links give away, before any is read."""
+    """Refuse files whose names or links show that they are the same, before reading any."""
     first: dict[Hashable, Source] = {}
     for source in sources:
         if (other := first.setdefault(source.plain_path, source)) is not source:
@@ -38,7 +38,7 @@ class Copies:
             raise _twice(other, source, "identical tables")
 
     def add_record(self, source: Source) -> None:
-        """Two people may write the same, so only a name such as `x (1)` beside `x` shows a copy."""
+        """Two people may write alike, so an equal file is refused only if named like `x (1)`."""
         name, marks = _COPY_MARK.subn("", source.plain_path.stem.lower())
         key = (source.digest, source.path.parent, name)
         if other := self._records.get((*key, not marks)):

@@ -26,7 +26,10 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 
 def _may_be_several_rows(source: Source, separator: str, cell: str) -> bool:
-    """Many programs write tabs with no quoting, so a quote in them may be just a character."""
+    """Whether a quoted `cell` may have swallowed later rows.
+
+    Many programs write tab-separated files with no quoting, so a quote there may be plain text.
+    """
     if "\n" not in cell:
         return False
     if separator == "\t":
@@ -35,7 +38,7 @@ def _may_be_several_rows(source: Source, separator: str, cell: str) -> bool:
 
 
 def _split(lines: Lines, separator: str, after: int | None, request: ReadOptions) -> Iterator[Row]:
-    """The rows below line `after`. With None, all rows, read leniently, since titles are free."""
+    """The rows below line `after`. With None, all rows, parsed leniently to allow for titles."""
     source, is_strict = lines.source, after is not None
     below = islice(lines, after, None)
     reader = csv.reader(
@@ -98,9 +101,10 @@ def delimited(source: Source, request: ReadOptions) -> Table:
 
 
 def _separator_of_all_rows(lines: Lines, request: ReadOptions) -> str:
-    """With no header to settle it, it is the only one that splits every row alike.
+    """The separator of a file with no header: the only one that splits every row alike.
 
-    One row more can only rule a separator out, so it leads to a refusal and never to another.
+    One more row can only rule a separator out. So it can cause a refusal, but never a new
+    separator.
     """
     if not request.names_a_column:
         top = [_QUOTED.sub("", line) for line in _top(lines)[request.skip_rows :]]
@@ -132,7 +136,7 @@ def _top(lines: Lines) -> list[str]:
 
 
 def _is_in_most(pattern: str, top: Sequence[str]) -> bool:
-    """Whether several lines, and most of them, hold it equally often."""
+    """Whether most of the lines, and at least two, match `pattern` the same number of times."""
     counts = Counter(count for line in top if (count := len(re.findall(pattern, line))))
     most = max(counts.values(), default=0)
     return most > 1 and 2 * most > len(top)

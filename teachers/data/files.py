@@ -21,7 +21,7 @@ _DOCUMENT_COLUMNS = (DEFAULT_TEXT_COLUMN, "folder", "file")
 
 
 def _text(source: Source, request: ReadOptions) -> Table:
-    """The options say which of three things a .txt file is, and its content never does."""
+    """Read a .txt file as one record, a table, or a record to a line. The options decide which."""
     if source.is_one_of_many and request.content[0] == DEFAULT_TEXT_COLUMN:
         refuse_idle_flags(request, ())
         cells = (source.text(request.encoding), source.path.parent.name, source.path.stem)
@@ -100,6 +100,7 @@ _FLAGS: dict[_Reader, Collection[str]] = {
 
 
 def refuse_idle_flags(request: ReadOptions, heeded: Collection[str]) -> None:
+    """Refuse any flag that was given but is not among those `heeded` for this kind of data."""
     for flag, is_given, needed in (
         ("--sheet", request.sheet is not None, "an .xlsx file"),
         ("--no-header", request.no_header, "a table in a .csv, .tsv, .txt or .xlsx file"),

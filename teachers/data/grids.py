@@ -11,10 +11,10 @@ from .tables import ReadOptions, Table, nameless
 def headed_table(
     source: Source, rows: Iterable[Row], header: Row, request: ReadOptions, word: str, kind: str
 ) -> Table:
-    """`rows` start below the header."""
+    """A table from a `header` and the `rows` below it. Messages call a row by `word`."""
     names = [str(cell) for cell in header.cells]
     used = [(names[place], place) for place in request.used(names)]
-    # Files joined end to end repeat their header. In one column that may as well be a record.
+    # Skip a header that is repeated, as in joined files. With one column it could be a record.
     repeat = trimmed(names) if len(trimmed(names)) > 1 else None
     blank = [place for place, name in enumerate(names) if not name.strip()]
     unnamed: dict[int, str] = {}

@@ -1,12 +1,12 @@
-"""Which row of a grid is its header. No record may decide that, or it would change all the others.
+"""Finds a table's header row. No record may decide that, or it would change all the others.
 
-The header is the first row that names the columns, and it settles the separator. That takes no
-look at the rows below it, as a sniffer would.
+The header is the first row that names the wanted columns, and it also decides the separator. Unlike
+a CSV sniffer, this does not use the rows below it.
 
-Where no column was asked for, a first row with one name may also be the header of the only column,
-and then a record that holds the word "text" looks like a header under a title. `_is_table` judges
-between the two by the *other* rows. Each reading is refused where those speak for its rival, so no
-record leads from one to the other.
+If no column was asked for, a file can have two readings. A first row with one cell may be the
+header of the only column. Or it may be a title, with the header in a later row that holds the word
+"text". `_is_table` judges between them from the *other* rows, and a file is refused if those rows
+favour the other reading. So one record can cause a refusal, but cannot switch the reading.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ Splits = Mapping[str, Sequence[Row]]
 class Header(NamedTuple):
     row: Row
     separator: str
-    named: int  # how many of the columns asked for
+    named: int  # how many of the wanted columns the row names
 
 
 def _width(cells: Iterable[Any]) -> int:
@@ -70,7 +70,7 @@ def _best(headers: Iterable[Header]) -> Header:
 
 
 def find_header(splits: Splits, request: ReadOptions) -> Header:
-    """If no row names a column, the first, about which the caller has something to say."""
+    """The row that names the most wanted columns, or the first row if none names any."""
     return _best(
         Header(row, separator, _named(row, request))
         for separator, rows in splits.items()
@@ -122,7 +122,7 @@ def _is_prose(row: Row) -> bool:
 def below_the_header(
     source: Source, rows: Iterator[Row], header: Row, above: Sequence[Row], skip: int
 ) -> Iterator[Row]:
-    """`rows` less the first `skip`. Survey tools put more rows of header there."""
+    """`rows` without the first `skip`. A survey export's extra header rows must be skipped."""
     top = list(islice(rows, skip + _SURVEY_ROWS))
     extra = max((n for n, row in enumerate(top, 1) if _is_survey_header(row, header)), default=0)
     if extra > skip:
@@ -147,7 +147,7 @@ def _is_survey_header(row: Row, header: Row) -> bool:
 
 
 def _may_be_a_title(splits: Splits, first: Header, request: ReadOptions) -> bool:
-    """Whether a first row that names no column is in doubt as the header of the only one."""
+    """Whether a first row that names no wanted column may be a title, and not a header."""
     return _width(first.row.cells) == 1 and any(
         # One record less could bring a row from just below the limit within it.
         any(_named(row, request) for row in rows[: HEADER_WITHIN + 1])
@@ -158,13 +158,13 @@ def _may_be_a_title(splits: Splits, first: Header, request: ReadOptions) -> bool
 
 
 def _splits_few_others(rows: Sequence[Row], header: Row) -> bool:
-    """Whether one name beside empty cells, as pandas writes it, is belied by the rows below."""
+    """Whether a header has one name beside empty cells, and most rows below have fewer cells."""
     others = [len(row.cells) >= len(header.cells) for row in rows if row.line > header.last_line]
     return _width(header.cells) == 1 and 2 * sum(others) < len(others)
 
 
 def _may_be_a_record(splits: Splits, header: Header, first: Header, request: ReadOptions) -> bool:
-    """Whether a row that names the text column is in doubt, for the rows above it."""
+    """Whether the rows above `header` suggest that it is a record that happens to name a column."""
     rows = splits[header.separator]
     above = [row for row in rows if row.line < header.row.line]
     if not above:

@@ -1,7 +1,7 @@
 """JSON Lines, and JSON in the forms that pandas and web services write.
 
 An object at the top may be read in several ways. Each way is tested for by itself, and the file is
-refused if two fit, so that no record can lead from one reading to another.
+refused if two fit, so that no record can switch the file from one reading to another.
 """
 
 import json
@@ -34,7 +34,7 @@ def _is_too_deep(value: object) -> bool:
 
 def _parse(text: str, source: Source, line: int, request: ReadOptions) -> Iterator[object]:
     """The values in `text`, which starts at `line`."""
-    # Fields and turns have their own limit, which costs one row only.
+    # Structured records have their own depth limit, which drops only the one row.
     may_be_deep = not request.is_structured and text.count("[") + text.count("{") > MAX_NESTING
     end = 0
     try:
@@ -97,7 +97,7 @@ def json_file(source: Source, request: ReadOptions) -> Table:
 
 
 def _is_record(value: object, request: ReadOptions) -> bool:
-    is_free = not (request.fields or request.text_column)  # to be a conversation
+    is_free = not (request.fields or request.text_column)  # so the record may be a conversation
     if not isinstance(value, dict):
         return is_free and is_conversation(value) and not _has_a_record(value, request)
     cells = by_folded_name(value)
@@ -131,7 +131,7 @@ def _readings(value: Any, request: ReadOptions) -> list[Table]:
     elif columns and all(name.isdecimal() for name in value):
         readings += [numbered(columns, "JSON, by index")] * all(map(_is_text, columns))
     lists = _wrapped(value, request)
-    if is_record:  # whose own lists, such as its tags, are no rivals
+    if is_record:  # a record's own lists, such as its tags, are not lists of records
         lists = [items for items in lists if _has_a_record(items, request)]
     return readings + [numbered(items, "JSON, a list within an object") for items in lists]
 
@@ -167,7 +167,11 @@ def _keyed(value: dict[str, dict[str, Any]], is_named: bool, request: ReadOption
 
 
 def _wrapped(value: dict[str, Any], request: ReadOptions) -> list[list[Any]]:
-    """The lists that may be the records. One under a usual key outweighs those that hold none."""
+    """The lists within `value` that may be the records.
+
+    If there is one under a usual key, such as "data", other lists count only if they hold records
+    or texts.
+    """
     usual = [inner for name, inner in value.items() if fold(name) in _WRAPPERS]
     others = [v for name, v in value.items() if fold(name) not in _WRAPPERS and isinstance(v, list)]
     lists = [inner for inner in usual if isinstance(inner, list)]

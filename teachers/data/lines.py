@@ -27,9 +27,10 @@ class Lines:
         return self._buffer
 
     def ends_checker(self, first: int | None = None) -> Callable[[int], None]:
-        """To be told each row's last line. All rows but the last must end as the first does.
+        """A function to call with each row's last line, which refuses mixed line endings.
 
-        Otherwise a carriage return within one text would split it into two units.
+        All rows but the last must end as the first does. Otherwise a carriage return within one
+        text would split it into two units.
         """
         previous = first
 

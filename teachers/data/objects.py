@@ -52,13 +52,13 @@ def object_table(data: Any, request: ReadOptions) -> Table:
             "or a list of texts, dicts, dataclasses, named tuples or Pydantic models"
         )
     items = _items(data)
-    # The first item's fields serve a message only, and never choose a column for the others.
+    # The first item's fields are used only in messages. They never choose a column for other items.
     table = replace(numbered(items, "a list"), schema=declared_fields(items[0]) if items else None)
     return _with_index(table, data)
 
 
 def _with_index(table: Table, data: Any) -> Table:
-    """After set_index or groupby, pandas keeps a column in the index, where it is not read."""
+    """Note a pandas index's names as unused columns. set_index and groupby put columns there."""
     levels = getattr(getattr(data, "index", None), "names", ())
     names = [f"{name} (the index)" for name in levels if name is not None]
     return replace(table, unnamed=dict(enumerate(names)))

@@ -37,8 +37,8 @@ class Reading:
     records: list[Record] = field(default_factory=list)
     without_text: int = 0
     undeclared: int = 0
-    misshapen: int = 0  # that the caller left out, for breaking a schema, say
-    # Not the text, a field, the label or the user. A message may list them.
+    misshapen: int = 0  # rows that the caller dropped, such as those that break a schema
+    # Columns other than the text, the fields, the label and the user. A message may list them.
     unused_columns: list[str] = field(default_factory=list)
 
 
@@ -61,13 +61,13 @@ def read_data(
     no_quotes: bool = False,
     on_progress: Callable[[], None] | None = None,
 ) -> Reading:
-    """Rows with no text are left out, and so are those with none of `labels`, if given.
+    """Read `data` as records. Rows with no text are left out, as are those outside `labels`.
 
     With `fields`, a record's text is a JSON object of those columns. With `chat`, it is a JSON list
     of turns. Either way a row that is malformed or blank counts as one without text.
     `multiline` says that a record has several lines, so a file of one to a line is refused.
     `user_spelling` turns an ID into the user's identity. With the default, IDs that may be one
-    person or two are refused; any other function has the last word.
+    person or two are refused; any other function's result is taken as it is.
     `on_progress` is called now and then, and is told no count.
     """
     if fields and chat:
@@ -157,7 +157,7 @@ def _add_rows(
             reading.without_text += 1
             continue
         if user_path and not (user := users.read(user, place)):
-            if table.schema:  # a name that is none of the fields gets a list of them
+            if table.schema:  # a misspelt column gets the message that lists the columns
                 columns.check_seen()
             raise InputError(
                 f"{place} has no value in the column {request.user_column!r}; "

@@ -37,7 +37,7 @@ class Columns:
             self.used.update([name for name in CHAT_COLUMNS if name in names][:1])
 
     def cells(self, row: object) -> dict[str, Any] | None:
-        """None if the row, which must be `plain`, cannot hold a record."""
+        """A `plain` row's cells by folded column name, or None if it cannot hold a record."""
         if isinstance(row, dict):
             return by_folded_name(row)
         is_bare = not (self._request.fields or (self._request.chat and self._request.other_columns))
@@ -66,7 +66,7 @@ class Columns:
         return value
 
     def text(self, content: Any, place: str) -> str:
-        """Empty if there is none."""
+        """The record's text, or "" if the row has none."""
         if self._request.is_structured:
             return self._json(content, place)
         if type(content) is not str:
@@ -113,7 +113,7 @@ class Columns:
                 self._seen.add(fold(name))
             elif not (table.schema and self._may_lie_within(name, names)):
                 raise self._missing(name, flag)
-        # Without one name, there is no telling which row of a grid is its header.
+        # If no field is in the header, the wrong row may have been taken for the header.
         if request.fields and not table.schema and not set(request.content).intersection(names):
             raise self._missing(request.fields[0], _FIELD_FLAG)
 

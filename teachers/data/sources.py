@@ -35,14 +35,14 @@ class Source:
     allowance: Allowance
     is_one_of_many: bool = False
     inode: tuple[int, int] | None = None  # with its device
-    digest: bytes = b""  # of the unpacked content, once one of many has been read
+    digest: bytes = b""  # a hash of the unpacked content, set by `read` if `is_one_of_many`
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def suffix(self) -> str:
-        """That of the content: .csv for a.csv.gz."""
+        """The suffix without that of any compression: .csv for a.csv.gz."""
         return self.plain_path.suffix.lower()
 
     @property
@@ -136,7 +136,7 @@ def sources(data: str | os.PathLike[str], suffixes: Collection[str]) -> list[Sou
     members = _members(path, _in_archive(path, archive, suffixes, allowance), suffixes, allowance)
     if len(members) > 1:
         return members
-    # Were a lone .txt read by lines, one document more would change what its records are.
+    # If a lone .txt were read by lines, adding a second file would change what a record is.
     if members[0].suffix == ".txt":
         raise InputError(
             f"{path} holds one .txt file, which may be one record or a record to a line; unpack it"
@@ -151,7 +151,7 @@ class _File(NamedTuple):
 
 
 def _on_disk(file: Path, path: Path) -> _File:
-    with suppress(OSError):  # which reading it will report
+    with suppress(OSError):  # reading the file will report the error
         if (status := file.stat()).st_ino:  # some network drives have none
             return _File(path, file.read_bytes, (status.st_dev, status.st_ino))
     return _File(path, file.read_bytes)

@@ -1,4 +1,4 @@
-"""What every reader is asked, and what it gives back."""
+"""The options that every reader takes, and the table that it returns."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ CHAT_COLUMNS = ("messages", "conversations", "conversation")
 
 
 def fold(name: object) -> str:
-    """Column names and labels match whatever their case and surrounding spaces."""
+    """Normalise a column name or label, so that case and surrounding spaces do not matter."""
     return unicodedata.normalize("NFC", str(name).strip().casefold())
 
 
@@ -45,7 +45,7 @@ class ReadOptions:
 
     @cached_property
     def is_structured(self) -> bool:
-        """If so, a malformed row is left out, and does not stop the reading."""
+        """Whether records are fields or chats. A malformed row is then dropped, and is no error."""
         return bool(self.fields or self.chat)
 
     @cached_property
@@ -90,7 +90,8 @@ class Table:
     rows: Iterator[tuple[str, object]]
     format: str
     header: Sequence[str] | None = None
-    # Names that cannot be somebody's record, as a CSV's first line can, so a message may list them.
+    # Column names that are safe to list in a message. A CSV's first line is not: it may be a
+    # record.
     schema: Sequence[str] | None = None
     name: str = "the data"
     # What to call the columns that `header` does not name, by place. Reading the rows may add some.

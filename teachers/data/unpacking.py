@@ -58,7 +58,7 @@ class Allowance:
                 yield chunk
 
     def unpack(self, open_stream: Callable[[], Any]) -> bytes:
-        """Much data is measured first and then unpacked again, so a refusal takes little memory."""
+        """Unpack a stream. A large one is measured first, so a refusal takes little memory."""
         kept, size = [], 0
         for chunk in self.chunks(open_stream):
             if (size := size + len(chunk)) <= _KEPT_UNMEASURED:

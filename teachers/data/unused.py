@@ -1,4 +1,4 @@
-"""The columns that a run does not use. One of them may say whose a row is."""
+"""Finds the columns that a run does not use, since one of them may identify a row's user."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -46,7 +46,11 @@ class RowKeys:
 
 
 class UnusedColumns:
-    """Gathers them from all tables. A row's key may be somebody's data, so few are named."""
+    """Collects the unused columns of all tables.
+
+    A JSON key may itself be private data. So a name is listed only if a header or schema declares
+    it, or most rows have it.
+    """
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}  # by their folded form

@@ -1,4 +1,4 @@
-"""Whose a row is. Two people must never become one user, nor one person two."""
+"""Reads each row's user ID. Two people must never become one user, nor one person two."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from .values import Numeral, as_text, one_spelling
 _WHOLE = re.compile(r"(-?\d+)[.,]00?", re.ASCII)  # 1,000 and 1.000 may be a thousand
 _ADDRESS = re.compile(r"[^@\s<>]+@[^@\s<>.]+\.[^@\s<>]+")
 _WRAPPED_ADDRESS = re.compile(rf"(?:[^<]*<|mailto:)({_ADDRESS.pattern})>?")
-# Member 10 of household 3 is 3.10, and 1e3 is a hexadecimal code. Their digits are not a number's.
+# IDs that only look like numbers: 3.10 may be member 10 of household 3, and 1e3 a hex code.
 _CODE = re.compile(r"[+-]?\d+\.\d*[1-9]\d*|\d+,(?!\d{3}$)\d*[1-9]\d*|\d+e\d+", re.ASCII)
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d\d)", re.ASCII)
 _SHORTENED_FROM = 11  # the exponent from which a spreadsheet saves only a number's first digits
@@ -40,14 +40,14 @@ def _loose_spelling(user: str) -> str:
 
 
 class Users:
-    """Reads each row's ID by itself. Other rows can only get the data refused."""
+    """Reads each row's ID from that row alone. Other rows can only cause a refusal."""
 
     def __init__(self, spelling: Callable[[str], str]) -> None:
         self._spelling = spelling
         self._first: dict[str, tuple[str, str]] = {}  # a user and its place, by loose spelling
 
     def read(self, value: object, place: str) -> str:
-        """Empty if the row has none."""
+        """The user's identity, or "" if the row has none."""
         user = self._spelling(as_text(value, place))
         if not user or self._spelling is not user_identity:
             return user

@@ -1,4 +1,4 @@
-"""One cell of a row as a text, an id, a label or a JSON value. No other row has a say."""
+"""Converts one cell to a text, an ID, a label or a JSON value, independently of other rows."""
 
 import dataclasses
 import datetime
@@ -44,7 +44,7 @@ def is_from(value: object, module: str, *classes: str) -> bool:
 
 
 def declared_fields(value: Any) -> list[str] | None:
-    """Those of a dataclass, a named tuple, a Pydantic model or an attrs class."""
+    """The field names of a dataclass, named tuple, Pydantic model or attrs class, or None."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
@@ -57,7 +57,7 @@ def declared_fields(value: Any) -> list[str] | None:
 
 
 def plain(value: Any) -> Any:
-    """Python's own value for a library's: None if missing, and a dict for an object with fields."""
+    """Convert a library's value to a built-in one: None if missing, and a dict if it has fields."""
     if value is None or type(value) in (str, dict, list, int, float, bool, Numeral, ClassName):
         return value
     if isinstance(value, Enum):
@@ -162,7 +162,7 @@ def refuse_a_path(value: object, place: str) -> None:
 
 
 def one_spelling(text: str) -> str:
-    """17, 17.0 and 1.7e1 are all 17. With a leading zero, as in 007, it is a code and stays."""
+    """Normalise a number: 17, 17.0 and 1.7e1 all give 17. A code such as 007 is unchanged."""
     if text.isascii() and text.isdigit():
         return text
     number = unicodedata.normalize("NFKC", text)  # for full-width digits and no-break spaces
@@ -199,7 +199,7 @@ class Labels:
 
 
 def as_json(value: Any, depth: int = 0) -> Any:
-    """Raises ValueError for what JSON cannot hold."""
+    """Convert `value` to JSON's types. Raises ValueError if JSON cannot hold it."""
     if depth > MAX_NESTING:
         raise ValueError("nested too deep")
     value = plain(value)

@@ -29,7 +29,7 @@ class _Sheet(NamedTuple):
 
 
 def _sheets(source: Source, wanted: str | None) -> dict[str, _Sheet]:
-    """Those that are not empty."""
+    """The workbook's sheets that are not empty, or only the `wanted` one."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     sheets, content = {}, source.binary()
@@ -50,7 +50,7 @@ def _sheets(source: Source, wanted: str | None) -> dict[str, _Sheet]:
 
 
 def _filled(rows: Sequence[Cells]) -> list[Row]:
-    """A sheet pads every row to the widest, which one record could lengthen, so that is undone."""
+    """The rows that are not empty, unpadded, since one wide record would pad all the others."""
     numbered = enumerate(map(trimmed, rows), 1)
     return [Row(number, number, cells) for number, cells in numbered if cells]
 
@@ -104,9 +104,9 @@ def _headless(source: Source, sheet: _Sheet, request: ReadOptions, kind: str) ->
 
 
 def _unmerged(rows: Sequence[Row], sheet: _Sheet, text_columns: Sequence[int]) -> Iterator[Row]:
-    """A cell merged downwards holds for each of its rows that has a text in a column of `own`.
+    """Copy a vertically merged cell into each of its rows that has a text in `text_columns`.
 
-    So a merged text is one record, and not a copy for each row, which would weaken its privacy.
+    A merged text therefore stays one record. A copy for each row would weaken its privacy.
     """
     cells_at = {row.line: row.cells for row in rows} if sheet.merged else {}
     shared: dict[int, dict[int, object]] = {}

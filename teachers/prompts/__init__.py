@@ -1,1 +1,1 @@
-"""Records into teachers, and teachers into prompts."""
+"""Assigns records to teachers, and builds each teacher's prompt."""

@@ -1,4 +1,4 @@
-"""Prompts as tokens."""
+"""Builds teachers' prompts as lists of tokens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ _FEWEST_RECORD_TOKENS = 8
 
 
 def is_chat_model(tokenizer: Any, model: ModelInfo) -> bool:
-    """Some base models ship a chat template too, but their end token does not close its turns."""
+    """Whether the model has a chat template whose turns end with its end token.
+
+    Some base models ship a chat template too, but were not trained to end its turns.
+    """
     if not tokenizer.chat_template:
         return False
     turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _SLOT}]
@@ -100,7 +103,7 @@ class PromptBuilder:
         return self._plain_tokens(" " * (not cue[-1:].isspace()) + text if text else "")
 
     def length(self, text: str) -> int:
-        """Of a record, in tokens. Counting stops some way past any cap."""
+        """A record's length in tokens. Only its first 8,000 characters are counted."""
         return len(self._plain_tokens(self._joined([text])[:_MOST_CHARACTERS_COUNTED]))
 
     def _plain_tokens(self, text: str) -> list[int]:
@@ -114,7 +117,7 @@ class PromptBuilder:
         return [*self.head, *body[: self.record_tokens], *self.tail]
 
     def most_that_fit(self, texts: Sequence[str]) -> int:
-        """How many of the first `texts` need no cut, and one at least."""
+        """How many of the first `texts` fit in a prompt without being cut. It is at least 1."""
         return next((n for n in range(len(texts), 1, -1) if self.fits(texts[:n])), 1)
 
     def fits(self, texts: Sequence[str]) -> bool:
@@ -134,7 +137,11 @@ class PromptBuilder:
 
 
 def _as_chat(prompt: str, tokenizer: Any) -> str:
-    """A last line that is a cue, such as "Paraphrase:", opens the answer, against chatter."""
+    """Put `prompt` in the chat template.
+
+    A last line such as "Paraphrase:" starts the assistant's answer, so that the model writes the
+    record without a preamble.
+    """
     request, _, cue = prompt.rpartition("\n")
     if not request or not cue.endswith(":") or _SLOT in cue:
         request, cue = prompt, ""

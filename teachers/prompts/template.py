@@ -33,7 +33,7 @@ class Template:
 
     @classmethod
     def read(cls, path: str) -> Self:
-        """From a file, or from the template's own text."""
+        """Parse the file at `path`, or `path` itself if it is a template's text."""
         source = path if _RECORD in path else read_text(Path(path))
         return cls.parse("\n".join([*source.splitlines(), ""]))
 
@@ -41,7 +41,7 @@ class Template:
         return any(f"{{{placeholder}}}" in part for part in (self.before, self.after, self.public))
 
     def filled(self, describe: str, label: str) -> "Template":
-        """Other braces are plain text, and so is everything in the values."""
+        """Fill in {describe} and {label}. Other braces, and braces in the values, stay as text."""
         values = {"describe": one_line(describe), "label": one_line(label)}
         return Template(
             *(
@@ -52,7 +52,7 @@ class Template:
 
     @property
     def separator(self) -> str:
-        """What goes between records, so that the record's line stands once for each."""
+        """The text between a teacher's records. It repeats the template's line around each one."""
         if self.before.endswith("\n") and self.after.endswith("\n"):
             return self.after  # the record has its lines to itself
         return self.after.partition("\n")[0] + "\n" + self.before.rpartition("\n")[2]

@@ -32,10 +32,10 @@ class Vocabulary:
 
 
 class Joiner:
-    """Tokens for text that goes on from other text.
+    """Encodes text that continues other text, without adding a leading space.
 
-    A SentencePiece tokenizer puts a space before all that it encodes. After a line break it does
-    not, so there the text is encoded behind one.
+    A SentencePiece tokenizer adds a space before all that it encodes, but not after a line break.
+    So for such a tokenizer the text is encoded after a line break, which is then removed.
     """
 
     def __init__(self, tokenizer: Any) -> None:
@@ -43,7 +43,7 @@ class Joiner:
         self._adds_space = " " in tokenizer.decode(2 * self._encode("a", False))
 
     def __call__(self, text: str, is_plain: bool = True) -> list[int]:
-        """In a plain text, what looks like a special token is spelled out."""
+        """Encode `text`. With `is_plain`, special tokens in it are encoded as ordinary text."""
         if not (self._adds_space and text):
             return self._encode(text, is_plain)
         lead, whole = self._encode("\n", is_plain), self._encode("\n" + text, is_plain)

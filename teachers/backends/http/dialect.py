@@ -1,4 +1,4 @@
-"""How one host is asked what comes next, and how its reply is read. It needs no tokenizer."""
+"""Builds a host's next-token request and parses its reply. It needs no tokenizer."""
 
 import codecs
 import math
@@ -23,7 +23,7 @@ class Prompt:
 
 @dataclass(frozen=True, repr=False)
 class Choice:
-    """What one choice says of the text after the prompt."""
+    """One entry of a reply's `choices`: the text that follows the prompt."""
 
     text: bytes | None  # None if it was withheld, or does not follow on from the prompt
     finish: Literal["end", "length"] | None
@@ -38,14 +38,14 @@ class Reply:
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the probe has found of a host."""
+    """The request format and limits of one host, as probing.py found them."""
 
     model: str
     # "prefill" sends the begun answer as the assistant's turn, and "repeat" asks to have it copied.
     form: Literal["completions", "prefill", "repeat"]
     logprobs: int = 0  # the most that a request may ask for
-    samples: int = 1  # likewise
-    ignores_temperature: bool = False  # in its log-probabilities
+    samples: int = 1  # the largest `n` that a request may ask for
+    ignores_temperature: bool = False  # its log-probabilities are the same at any temperature
     echoes: bool = False  # its reply starts with the prefill
     takes_seed: bool = True
     limit_name: str = "max_tokens"
@@ -66,7 +66,7 @@ class Dialect:
     ) -> Reply:
         body = {"model": self.model, "temperature": temperature, **self.options}
         if self.takes_seed:
-            # Or one more teacher could shift the host's generator under all the others.
+            # Without a seed per request, one more teacher would shift the others' random draws.
             body["seed"] = secrets.randbits(31)
         if samples > 1:
             body["n"] = samples
@@ -77,7 +77,7 @@ class Dialect:
             path, (chat, begun) = "chat/completions", self._chat(prompt)
             body |= chat | ({"logprobs": True, "top_logprobs": logprobs} if logprobs else {})
         copied = begun if self.form == "repeat" else b""
-        body[self.limit_name] = len(copied) + tokens  # a token holds a byte at least
+        body[self.limit_name] = len(copied) + tokens  # a token is at least one byte
         reply = client.call(replica, path, body, explain)
         with reading(replica):
             if not reply["choices"]:
@@ -101,7 +101,7 @@ class Dialect:
 
 
 def _choice(choice: dict[str, Any], lead: bytes, copied: bytes) -> Choice:
-    """Its text starts with `lead`, and its log-probabilities with those of `copied`."""
+    """Parse a choice, skipping the `lead` of its text and the log-probabilities of `copied`."""
     reason = choice.get("finish_reason")
     if reason == "content_filter":
         return Choice(None, None, [])

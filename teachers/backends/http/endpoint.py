@@ -32,8 +32,8 @@ _ADVICE = {
 class Failure(BackendError):
     """One request failed. Asking again costs no privacy."""
 
-    tries = 4  # before a host is given up
-    teacher_tries = 3  # before a teacher is, on a host that answers others
+    tries = 4  # before giving up on a host
+    teacher_tries = 3  # before giving up on one teacher, while the host answers others
     retry_after = 0.0
     status: int | None = None
 
@@ -42,12 +42,14 @@ class Failure(BackendError):
 
 
 class Refused(Failure):
-    """The endpoint would not answer, or its reply is no answer. Hosts refuse in many ways."""
+    """The endpoint rejected the request, or sent a reply that cannot be used."""
 
     teacher_tries = 1
 
 
 class Late(Failure):
+    """The request timed out."""
+
     tries, teacher_tries = 3, 1
 
 
@@ -56,7 +58,7 @@ class ServerError(Failure):
 
 
 class Busy(Failure):
-    """A limit on tokens a minute can stop a long prompt and pass a short one, so both wait."""
+    """A rate limit. It can stop a long prompt and pass a probe, so teachers get all the tries."""
 
     tries = teacher_tries = 9
 
@@ -69,6 +71,7 @@ _FAILURES: dict[int, type[Failure]] = {
 
 
 def with_retries(work: Callable[[], T], retried: type[Failure] = Failure) -> T:
+    """Call `work`, and retry each `retried` failure after a pause, up to that failure's `tries`."""
     tried = 0
     while True:
         try:
@@ -111,7 +114,7 @@ class Replica:
 
 @contextmanager
 def reading(replica: Replica) -> Iterator[None]:
-    """Whatever goes wrong with reading a reply is that request's failure."""
+    """Turn any error in parsing a reply into `Refused`, without quoting the reply."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
@@ -129,10 +132,10 @@ class Client:
     def call(
         self, replica: Replica, path: str, body: dict[str, Any] | None = None, explain: bool = False
     ) -> Any:
-        """One try, which gives the reply or raises a `Failure`.
+        """Send one request, without retries. Return the parsed reply, or raise a `Failure`.
 
-        `explain` passes on the server's own words. Those may quote any prompt that it has seen, so
-        it is only for public requests that come before the first private one.
+        With `explain`, an error quotes the server's message. That could hold any prompt that the
+        server has seen, so use it only for public requests, before the first private one.
         """
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         if replica.rank is not None:
@@ -174,7 +177,7 @@ class Client:
 
 
 def _content(reply: Any, deadline: float) -> bytes:
-    """A socket's time-out starts anew with every byte, so a reply could trickle for ever."""
+    """Read a reply by `deadline`. A socket's own time-out restarts with every byte received."""
     pieces = []
     try:
         while piece := reply.read1(2**16):
@@ -199,7 +202,7 @@ def _failure(replica: Replica, reply: Any, explanation: str, key_variable: str) 
 
 
 def _asked_pause(reply: Any) -> float:
-    """The standard allows whole seconds or a date, but hosts also send fractions."""
+    """Retry-After in seconds. The standard allows integers or a date; hosts send fractions too."""
     if re.fullmatch(r"\d*\.\d+", asked := reply.headers.get("Retry-After", "").strip()):
         return float(asked)
     return urllib3.Retry().get_retry_after(reply) or 0

@@ -25,7 +25,7 @@ class Estimator:
         self._samples = SPARE_SAMPLES if dialect.logprobs else width
 
     def is_answering(self, replica: Replica) -> bool:
-        """Whether one public request, like a teacher's but with little chance, gives a token."""
+        """Whether a public request, like a teacher's but at a low temperature, gives a token."""
         prompt, samples = public_prompt(self._dialect), self._dialect.samples
         return bool(self._of_next_token(self._next(replica, prompt, samples, temperature=0.1)))
 
@@ -57,7 +57,7 @@ class Estimator:
         while missing := samples - len(choices):
             count = min(missing, self._dialect.samples)
             ask = partial(self._dialect.ask, self._client, replica, prompt, samples=count, **how)
-            # The caller would start over, and might never get through a limit on the rate.
+            # Retry here: the caller would start over, and might never get past a rate limit.
             choices += (with_retries(ask, Busy) if choices else ask()).choices[:count]
         return choices
 
@@ -82,7 +82,7 @@ class Estimator:
 
 
 def _broken_share(choice: Choice) -> float:
-    """Of tokens that hold part of a character, and that the host did not tell apart."""
+    """The probability on tokens that are part of a character, which the host does not identify."""
     if choice.top:
         return sum(math.exp(value) for spelled, value in choice.top if BROKEN in spelled)
     if choice.text is None or choice.finish != "length":

@@ -37,7 +37,7 @@ _LEAST_UNSEEN_MASS = 0.01
 
 
 class HostedBackend:
-    """Asks for the likeliest tokens or, in a `dialect` without them, for `width` sampled ones."""
+    """Asks a host for its top log-probabilities or, if it has none, for `width` samples."""
 
     dtype: str | None = None
     is_batch_invariant = False
@@ -122,7 +122,10 @@ class HostedBackend:
         return [answer or {} for answer in answers]
 
     def _public_estimates(self, prompts: list[list[int]], prefix: Tokens) -> list[Estimate]:
-        """A public prompt may be refused for what has been written. Other failures stop the run."""
+        """Estimates for public prompts. A refusal gives an empty one, and other failures raise.
+
+        A host may refuse even a public prompt because of the text that has been written after it.
+        """
 
         def one(replica: Replica, prompt: list[int]) -> Estimate:
             with suppress(Refused):

@@ -1,9 +1,9 @@
-"""Asks teachers over HTTP, so that a failure which one of them causes costs its vote alone.
+"""Asks teachers over HTTP, so that a failure caused by one teacher loses only its vote.
 
-Where a run stops must not depend on one record. So only a failure of the public `probe` counts
-against a host. Nor may one teacher take away another's vote, by sharing its request or by adding to
-the load. So a teacher loses its vote only if it fails with nothing else asked of its replica, and
-the probe is answered before and after.
+Where a run stops must not depend on one record. So a host counts as down only if the public `probe`
+fails. One teacher must not cost another its vote either, by sharing its request or by adding load.
+So a teacher loses its vote only if it fails when asked alone, and the probe succeeds before and
+after.
 """
 
 from collections import defaultdict
@@ -18,15 +18,16 @@ from .replicas import Replicas
 
 T = TypeVar("T")
 
-_PARTS = 32  # of a request that failed; halves would wait out a hanging prompt many more times
+_PARTS = 32  # a failed request is split in this many; halving would wait out more time-outs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Teachers:
     prompts: list[list[int]]
-    # A refusal is quick and may depend on the prefix, so these are asked again, each by itself.
+    # Teachers that were refused. That is quick and may depend on the prefix, so each is asked again
+    # alone.
     refused: set[int] = field(default_factory=set)
-    # Other failures can take minutes to confirm, so these are asked no more.
+    # Teachers that failed otherwise. That can take minutes to confirm, so they are not asked again.
     silent: set[int] = field(default_factory=set)
 
 
@@ -35,7 +36,7 @@ class Askable(Protocol[T]):
     def teachers(self) -> Teachers: ...
 
     def answers(self, replica: Replica, teachers: list[int]) -> list[T]:
-        """One for each of these teachers, or a Failure. Any of them may be asked again."""
+        """An answer for each of `teachers`. After a Failure it is safe to ask again."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +58,7 @@ def poll(
     probe: Callable[[Replica], object],
     prompts_per_request: int,
 ) -> list[list[T | None]]:
-    """Each question's answers by teacher, with None for a teacher's own failure; or an error."""
+    """Each question's answers by teacher, None for one that failed. Raises if all hosts fail."""
 
     def ask(replica: Replica, share: list[int]) -> list[T | None]:
         found = poll_replica(replica, [seats[at] for at in share], probe, prompts_per_request)
@@ -77,7 +78,7 @@ def poll_replica(
     probe: Callable[[Replica], object],
     prompts_per_request: int,
 ) -> dict[Seat[T], T]:
-    """The answers of those that did not fail by themselves; or an error, if the replica is down."""
+    """The answers of the teachers that did not fail. Raises if the replica itself is down."""
     return _Share[T](replica, probe).answers(list(seats), prompts_per_request)
 
 
@@ -114,7 +115,7 @@ class _Share(Generic[T]):
         try:
             with_retries(lambda: self._ask(group), Busy)
         except Failure:
-            self._check_host()  # at once, or a dead host would be waited for once a teacher
+            self._check_host()  # now, or a dead host would cost a time-out for every teacher
             return False
         return True
 

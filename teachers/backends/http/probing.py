@@ -1,6 +1,6 @@
-"""Finds what a host can do, with public text and before it has seen a private prompt.
+"""Finds out what a host supports, using public text, before it has seen a private prompt.
 
-So these errors, unlike any others, pass on the host's own words.
+That is why these errors, unlike all others, may quote the host's messages.
 """
 
 import math
@@ -16,13 +16,13 @@ from .endpoint import Busy, Client, Failure, Late, Refused, Replica
 
 T = TypeVar("T")
 
-SPARE_SAMPLES = 8  # stand in for log-probabilities inside a character
+SPARE_SAMPLES = 8  # samples drawn in place of log-probabilities in the middle of a character
 
 _PLAIN = Prompt("The ferry leaves at")
 _MOST_PLAIN_TOKENS = 8
 _COUNT, _BEGUN, _NEXT = "Count to ten in words.", "one, two, three,", b" four"
 _COUNTING = Prompt("", (_COUNT, _BEGUN))
-# Each is sent only to a host that takes it. The first two keep a model from thinking aloud.
+# Options that turn off a model's reasoning. Each is sent only to a host that accepts it.
 _OPTIONS: list[dict[str, Any]] = [
     {"chat_template_kwargs": {"enable_thinking": False}},
     {"reasoning_effort": "none"},
@@ -32,9 +32,9 @@ _TRIES = 3
 
 
 class Declined(BackendError):
-    """The host does not do what was asked, though it may do something else."""
+    """The host does not support this request, though it may support another form of it."""
 
-    may_pass = False  # it failed, and did not refuse
+    may_pass = False  # True for an error that may be temporary, and False for a refusal
 
 
 def public_prompt(dialect: Dialect) -> Prompt:
@@ -42,7 +42,10 @@ def public_prompt(dialect: Dialect) -> Prompt:
 
 
 def answered(work: Callable[[], T]) -> T:
-    """A refusal is not tried again. Some hosts refuse with HTTP 500, so that is not for long."""
+    """Call `work` with retries, and raise `Declined` if the host does not support the request.
+
+    A refusal is not retried. Some hosts refuse with HTTP 500, so that is retried only a few times.
+    """
     tried = 0
     while True:
         try:
@@ -113,7 +116,7 @@ class Probe:
         return replace(finding, dialect=self._continuing(finding.dialect))
 
     def _accepted(self, dialect: Dialect, prompt: Prompt) -> Dialect:
-        """Mends the plainest request by what the host says against it."""
+        """Adjust `dialect` by the host's error messages until it accepts the simplest request."""
         try:
             self._ask(dialect, prompt)
         except Declined as error:
@@ -160,7 +163,10 @@ class Probe:
         return taken, reply or self._ask(dialect, prompt, **{name: 1})
 
     def _continuing(self, dialect: Dialect) -> Dialect:
-        """Most hosts that do not continue a begun answer say nothing, and start another."""
+        """Find how this host can be made to continue an answer that has been started for it.
+
+        Most hosts that do not support this give no error, and start a new answer.
+        """
         why = "it starts a new answer"
         try:
             begun = self._greedy(dialect, _COUNTING)
@@ -180,10 +186,13 @@ class Probe:
         )
 
     def _goes_on(self, dialect: Dialect, begun: Reply) -> bool:
-        """A host that closes the turn counts more tokens for it than for the same words asked."""
+        """Whether the host continued the started answer, and did not close it and open a new turn.
+
+        Closing the turn adds template tokens, which shows in the host's count of prompt tokens.
+        """
         fresh = self._greedy(dialect, _request(_COUNT))
         asked = self._greedy(dialect, _request(f"{_COUNT} {_BEGUN}"))
-        if asked.prompt_tokens <= fresh.prompt_tokens:  # it does not count
+        if asked.prompt_tokens <= fresh.prompt_tokens:  # the host does not report token counts
             return _likeliest(begun) == _NEXT
         is_open = fresh.prompt_tokens < begun.prompt_tokens <= asked.prompt_tokens + 1
         # Without its space, the next token could not be told from the rest of a word.

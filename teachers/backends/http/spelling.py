@@ -1,4 +1,4 @@
-"""Between the declared tokenizer's tokens and the text that a host takes and gives."""
+"""Converts between the declared tokenizer's tokens and the text that a host takes and returns."""
 
 import codecs
 import re
@@ -36,13 +36,13 @@ class Spelling:
         return self._tokens.get(spelled)
 
     def first_token(self, text: bytes) -> int | None:
-        """The longest that `text` starts with."""
+        """The longest token that `text` starts with."""
         whole = text.partition(BROKEN)[0][: self._longest]
         starts = (whole[:end] for end in range(len(whole), 0, -1))
         return next((self._tokens[start] for start in starts if start in self._tokens), None)
 
     def prompt(self, tokens: Tokens) -> tuple[Prompt, bytes]:
-        """Its whole characters, and the bytes of a last one that is not yet finished."""
+        """The prompt as text, and the bytes of its last character if that is incomplete."""
         text, pending = self._text(tokens)
         if self._frame and text.startswith(self._frame[0]):
             request, found, begun = text.removeprefix(self._frame[0]).rpartition(self._frame[1])
@@ -85,7 +85,7 @@ def _bytes_by_token(tokenizer: Any) -> list[bytes]:
 
 
 def _raw(piece: str) -> bytes:
-    """Of a token that holds part of a character."""
+    """The bytes of a token that holds part of a character."""
     if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", piece):
         return bytes.fromhex(byte[1])
     return bytes(map(_BYTE_OF.__getitem__, piece)) if {*piece} <= _BYTE_OF.keys() else BROKEN

@@ -1,4 +1,4 @@
-"""What a run sends to a host. Every argument is public or already noisy."""
+"""Estimates the requests and tokens that a run sends to a host, from public or noisy values."""
 
 from typing import NamedTuple
 

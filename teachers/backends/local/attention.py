@@ -1,7 +1,8 @@
-"""Attention over a start that all teachers share, and then over each teacher's own tokens.
+"""Attention over the prefix that all teachers share, and then over each teacher's own tokens.
 
-A row is one token of one teacher. It lists the cells of the cache that hold its own text, in the
-order of that text, so it is computed alike wherever those lie and whatever else is cached.
+A row is one token of one teacher, and a cell is one token's keys and values in a cache. Each row
+lists the cells of its text in order. So its result does not depend on where those cells are, or on
+what else is cached.
 """
 
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ class Segment:
     cache: Cache
     size: int  # of the cache, in cells
     tokens: NDArray[np.int64]
-    cells: NDArray[np.int64]  # [rows, places]; the last of a row's `lengths` is its own
+    cells: NDArray[np.int64]  # [rows, places]; a row writes to its cell at `lengths` − 1
     lengths: NDArray[np.int64]
 
 
@@ -76,7 +77,7 @@ class Pass:
     def _attend_shared(
         self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
     ) -> tuple[Tensor, Tensor]:
-        """The output, and the log of the softmax's denominator, by which two parts are joined."""
+        """Attend over the shared start. Returns the output and the scores' log-sum-exp."""
         query_heads = heads.shape[1] - 2 * key_heads
         if not self._shared_length:
             out = heads.new_zeros(len(heads), query_heads, heads.shape[2], dtype=torch.float32)
@@ -106,7 +107,7 @@ def uses_kernels(device: torch.device) -> bool:
 def _flash_attention(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
 ) -> tuple[Tensor, Tensor]:
-    """The kernel behind scaled_dot_product_attention, which keeps the denominator to itself."""
+    """The kernel behind scaled_dot_product_attention. Called directly, it gives the log-sum too."""
     both: tuple[Tensor, Tensor] = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
         query, keys, values, attn_mask=mask, scale=scale
     )
@@ -126,8 +127,8 @@ def _plain_attention(
 class _Tiles:
     """`kernels.attend_own` in torch, for any device.
 
-    A row is padded to a width that follows from its own length, and goes in a tile whose shape
-    follows from that width.
+    A row is padded to a width that depends only on its length, and runs in a tile whose shape
+    depends only on that width. So other rows cannot change its rounding.
     """
 
     def __init__(self, segment: Segment, device: torch.device) -> None:

@@ -35,12 +35,12 @@ from .row_wise import is_reduced_precision
 from .votes import clipped_sum, digests, drawn_tokens, scores_of, top_tokens, top_tokens_with_min_p
 
 _MOST_RECORDS = 8  # more would be faster, but records under way cannot be steered apart
-# Of made-up prompts. Together they are more rows than row_wise.py's tile on that kind of device.
+# Lengths of the test prompts for batch invariance. Together they exceed row_wise.py's tile.
 _CPU_TRIAL_LENGTHS = (6, 20, *[3, 4] * 7, 5)
 _DEVICE_TRIAL_LENGTHS = (40, 140, *range(3, 40), *range(40, 3, -1))
 _WIDEST_GAP_IN_TILES = 8  # a looser min-p would keep most logits until the last tile
-_CACHED_ROWS = 16  # of temporary scores, which then stay in the processor's cache
-_WHOLE_ROWS = 128  # of logits at once, where a vote or a distribution needs them
+_CACHED_ROWS = 16  # rows scored at once, few enough to stay in the processor's cache
+_WHOLE_ROWS = 128  # rows of logits computed at once, where whole rows are needed
 
 Key = TypeVar("Key")
 T = TypeVar("T")
@@ -51,9 +51,10 @@ def supports_int8(model: PreTrainedModel) -> bool:
 
 
 class TransformersBackend(ConfigFacts):
-    """Takes over `model`. `memory_limit` bounds the bytes of a cohort's caches.
+    """Runs teachers on `model`, which it modifies and the caller must not use afterwards.
 
-    Given public `calibration` tokens, it runs in int8.
+    `memory_limit` bounds the bytes of a cohort's caches. Given public `calibration` tokens, the
+    model runs in int8.
     """
 
     reductions = (Vote, ClippedSum)
@@ -84,7 +85,8 @@ class TransformersBackend(ConfigFacts):
         self._start: Any = lru_cache(maxsize=1)(self._path.start)
         rows = 1
         if self._path.shares_records:
-            # It shapes the schedule, so it must not follow free memory, which the data lessens.
+            # Capacity affects the schedule, so it must not depend on free memory: the data uses
+            # some.
             fitting = (
                 0.75
                 * (memory_limit or usual_allowance(self._device))
@@ -112,7 +114,8 @@ class TransformersBackend(ConfigFacts):
         return self._within_memory(compare)
 
     def _digests(self, start: SharedStart, prompts: list[list[int]]) -> list[list[int]]:
-        # Without the memory limit, under which they might be filled anew and never decoded.
+        # Ignore the memory limit. Under it the prompts might be recomputed, leaving decoding
+        # untested.
         suffixes = [prompt[len(SHARED) :] for prompt in prompts]
         ensemble, steps = TorchEnsemble(self._path, start, suffixes, sys.maxsize), []
         for prefix in PREFIXES:
@@ -230,7 +233,7 @@ class TransformersBackend(ConfigFacts):
         asked: Sequence[tuple[TorchEnsemble, Sequence[Prefix]]],
         scale: float,
     ) -> list[Floats]:
-        """Single prompts, such as a student's, share their passes through the model."""
+        """Run several one-prompt ensembles, such as a student's, in shared passes."""
         nodes = path.nodes([ensemble.sole_chunk(prefixes) for ensemble, prefixes in asked])
         states = torch.cat([node.state for chunk_nodes in nodes for node in chunk_nodes])
         parts = (

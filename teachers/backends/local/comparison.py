@@ -1,6 +1,7 @@
-"""The comparison of bits by which an engine earns the claim to be batch-invariant.
+"""The start-up test that an engine must pass to be called batch-invariant.
 
-Made-up prompts can refute the claim but not prove it, so each engine has structural conditions too.
+It compares the logits' bits on made-up prompts. That can refute invariance but cannot prove it, so
+each engine also checks its own configuration.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -38,7 +38,7 @@ class Embedder:
             )
 
     def _fault(self) -> str | None:
-        """Why it fails on public text. Its first private text may come after a charge."""
+        """Why the model fails on public text, if it does. This is checked before any charge."""
         try:
             vectors = self(_PUBLIC_TEXTS)
         except Exception as error:
@@ -49,7 +49,7 @@ class Embedder:
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> Floats:
-        """The mean of each text's token states. In a batch, one text could round another's."""
+        """Each text's normalised mean token state. Texts run singly: a batch affects rounding."""
         vectors = np.zeros((len(texts), self._model.config.hidden_size), dtype=np.float32)
         for vector, text in zip(vectors, texts, strict=True):
             tokens = self._tokenizer.encode(
@@ -65,7 +65,7 @@ class Embedder:
 
     @torch.inference_mode()
     def common_words(self, count: int) -> Floats:
-        """Of the first words in its vocabulary. They are public, and so may share a batch."""
+        """Embed the vocabulary's first `count` words. They are public, so they are batched."""
         if not (words := list(islice(self._whole_words(), count))):
             raise InputError(f"{self.name} knows no whole words; choose another --embedder")
         batches = torch.tensor(words, device=self._model.device).split(_WORDS_AT_ONCE)

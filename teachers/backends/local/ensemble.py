@@ -1,4 +1,4 @@
-"""A cohort in chunks under a memory limit."""
+"""Splits a cohort into chunks whose caches fit under a memory limit."""
 
 import math
 import warnings
@@ -39,7 +39,7 @@ class ModelPath(Protocol):
 
 
 class TorchEnsemble:
-    """Caches grow with the records. Those that no longer fit are filled anew for every call."""
+    """A cohort's caches. They grow with the records, and any that do not fit are recomputed."""
 
     def __init__(
         self, path: ModelPath, start: SharedStart, own_tokens: Sequence[Tokens], memory_limit: int
@@ -56,7 +56,7 @@ class TorchEnsemble:
         self._slots = 0  # in each cache, for the tokens of records under way
         self._batches: list[list[int]] = []
         for batch in self.start.batches([len(tokens) for tokens in self._own_tokens]):
-            # Small enough that one chunk, filled anew, leaves room for the others.
+            # Keep chunks small, so that recomputing one leaves room for the others to stay cached.
             parts = math.ceil(16 * self._bytes(batch, _LEAST_GROWTH) / memory_limit)
             rows = math.ceil(len(batch) / max(1, parts))
             self._batches += [batch[first : first + rows] for first in range(0, len(batch), rows)]

@@ -44,7 +44,7 @@ def supports(model: PreTrainedModel) -> bool:
 
 
 class FastPath:
-    """Takes over `model`. Given public `calibration` tokens, its products run in 8 bits."""
+    """Runs `model`, which it modifies. With public `calibration` tokens, it runs in int8."""
 
     shares_records = True
 
@@ -87,7 +87,10 @@ class FastPath:
         return torch.stack([torch.cat([node.state for node in nodes]) for nodes in by_prefix])
 
     def nodes(self, asked: Sequence[tuple["Chunk", Sequence[Prefix], int]]) -> list[list[Node]]:
-        """For chunks with one shared start, each with its own prefixes and slots."""
+        """Run each (chunk, prefixes, slots), and return each prefix's node with its state.
+
+        All the chunks must have the same shared start.
+        """
         held = [(chunk, *chunk.hold(prefixes, slots)) for chunk, prefixes, slots in asked]
         segments = (rows for chunk, _, fresh in held for rows in chunk.node_rows(fresh))
         if passes := list(self.run(segments, held[0][0].start)):
@@ -115,7 +118,7 @@ class SharedStart:
         return own_tokens * self._token_bytes
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        """Like lengths go together, since a pass lists as many cells a row as its longest has."""
+        """Group teachers of similar length, since a pass pads its lists of cells to the longest."""
         order = sorted(range(len(lengths)), key=lambda teacher: -lengths[teacher])
         for first in range(0, len(order), self.path.chunk_rows):
             yield order[first : first + self.path.chunk_rows]

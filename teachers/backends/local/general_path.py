@@ -30,7 +30,7 @@ def _tensor_bytes(value: object) -> int:
 
 
 class GeneralPath:
-    """Its states are the logits themselves."""
+    """Runs the model's own forward pass. What it calls states are already logits."""
 
     shares_records = False
     pass_tokens = 256

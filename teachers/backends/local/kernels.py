@@ -32,7 +32,10 @@ def _compiled(parallel: bool) -> Callable[[F], F]:
 
 
 def match_torch_threads() -> None:
-    """Numba would take every core, and starting its threads resets the count that torch uses."""
+    """Give Numba as many threads as torch has.
+
+    By default Numba takes every core, and starting its threads resets torch's count.
+    """
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     if torch.get_num_threads() != threads:
@@ -41,7 +44,7 @@ def match_torch_threads() -> None:
 
 @_compiled(parallel=False)
 def _exp(x: Any) -> Any:
-    """Within 1e-6, and unlike the C library's it compiles to vector instructions."""
+    """exp(x) to within 1e-6. Unlike the C library's, it compiles to vector instructions."""
     x = float32(-87) if x < -87 else float32(87) if x > 87 else x
     power = np.floor(x * float32(1.44269504) + float32(0.5))
     rest = x - power * float32(0.69314718)

@@ -47,7 +47,7 @@ class _Block:
 
 
 class MergedLayers:
-    """Takes over `model`."""
+    """Moves the weights out of `model`, which cannot be used afterwards."""
 
     def __init__(self, model: Any, context_length: int) -> None:
         base, config = model.base_model, model.config

@@ -15,7 +15,7 @@ _SMOOTHING_FLOOR = 0.1  # of the mean, so that a column that the calibration mis
 
 
 class Linear(nn.Module):
-    """It starts in floating point. With a `tile`, it gives its result in slices of that width."""
+    """A linear layer, in floating point until `quantize`. `tile` splits its output into slices."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, tile: int | None = None) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class Linear(nn.Module):
             self._products = _Floating(weight, self._bias, self._tile, is_packed=True)
 
     def quantize(self) -> None:
-        """To 8 bits, scaled for the rows of the last call, which must be public."""
+        """Convert to int8, with scales from the last call's input. That input must be public."""
         assert self._weight is not None
         assert self._typical is not None
         weight, self._weight = self._weight, None
@@ -92,7 +92,7 @@ class _Int8:
 
 
 class _IntegerProduct:
-    """oneDNN's, of bytes that stand for their value less 128."""
+    """oneDNN's int8 matrix product. An input byte b stands for the value b − 128."""
 
     def __init__(self, weight: Tensor, scales: Tensor) -> None:
         packed = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
@@ -114,14 +114,17 @@ def _quantized(rows: Tensor, factors: Tensor, limit: int) -> tuple[Tensor, Tenso
 
 @cache
 def _weight_limit() -> int:
-    """Without VNNI a processor adds pairs of products in 16 bits, which only 7-bit weights fit."""
+    """The largest int8 weight that is safe on this processor.
+
+    Without VNNI, pairs of products are added in 16 bits, and weights above 7 bits overflow.
+    """
     weights = torch.full((64, 64), 127, dtype=torch.int8)
     found = _IntegerProduct(weights, torch.ones(64))(torch.full((64, 64), 255, dtype=torch.uint8))
     return 127 if (found == 64 * 127 * 127).all() else 63
 
 
 def can_quantize(model: nn.Module) -> bool:
-    """The integer kernels are x86's, and the rotation takes a layer's inputs in pairs."""
+    """Whether int8 can run: its kernels need an x86 CPU, and its rotation needs even widths."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     widths = [module.in_features for module in model.modules() if isinstance(module, nn.Linear)]
     widths += [module.nx for module in model.modules() if isinstance(module, Conv1D)]

@@ -33,7 +33,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error of its own for it."""
+    """Whether `error` means out of memory. Only CUDA has an exception type for that."""
     words = ("allocate", "out of memory")
     is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
     return is_typed or any(word in str(error).partition("\n")[0] for word in words)
@@ -41,6 +41,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def explained(name: str, flag: str = "--model") -> Iterator[None]:
+    """Turn any error in loading the model `name` into a one-line InputError with a remedy."""
     try:
         yield
     except InputError:
@@ -65,7 +66,7 @@ def explained(name: str, flag: str = "--model") -> Iterator[None]:
 def with_all_weights(
     auto_class: Any, name: str, flag: str, unused: tuple[str, ...] = (), **options: Any
 ) -> Any:
-    """`from_pretrained`, which alone would fill a missing tensor with random numbers.
+    """`from_pretrained`, but a missing tensor is an error and is not filled with random numbers.
 
     Tensors whose names start with one of `unused` may be missing.
     """
@@ -98,23 +99,23 @@ def _free_bytes(device: torch.device) -> int:
 
 
 def usual_allowance(device: torch.device) -> int:
-    """The bytes that caches may take by default. A GPU is the run's own, but main memory is not."""
+    """The default bytes for caches: most of a GPU, but only a fixed amount of main memory."""
     if device.type == "cuda":
         return int(0.6 * torch.cuda.mem_get_info(device)[1])
     return _MOST_MAIN_MEMORY
 
 
 def cache_allowance(device: torch.device, max_tokens: int) -> int:
-    """The same as far as memory is free, more for long records, and on a GPU most of what is."""
+    """The bytes that caches may take now, given the free memory. Long records get more."""
     most, times = int(0.8 * _free_bytes(device)), max(1, max_tokens // _USUAL_TOKENS)
     return most if device.type == "cuda" else min(most, times * _MOST_MAIN_MEMORY)
 
 
 def load_model(name: str, device: torch.device, dtype: str, trust_remote_code: bool) -> Any:
-    """By hub name or folder. The size is checked before a download, or a kill by the system."""
+    """Load a model by hub name or folder. One too large for memory is refused before download."""
     options = {"dtype": getattr(torch, dtype), "trust_remote_code": trust_remote_code}
     with explained(name):
-        if isinstance(name, Loaded):  # a backend takes its model apart
+        if isinstance(name, Loaded):  # a backend modifies its model
             return copy.deepcopy(name.value).to(device, options["dtype"])
         config = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
         with torch.device("meta"):
@@ -138,7 +139,7 @@ def _context_length(config: Any) -> int:
 
 
 class ConfigFacts:
-    """What prompts need to know of a model."""
+    """A model's vocabulary size, context length and end tokens, read from its configuration."""
 
     def __init__(self, config: Any, generation_config: Any) -> None:
         config, ends = config.get_text_config(), generation_config.eos_token_id

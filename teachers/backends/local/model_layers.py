@@ -1,4 +1,4 @@
-"""A model's own code, with each part whose rounding could follow the batch replaced."""
+"""Runs a model's own code, but replaces each module whose rounding could depend on the batch."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -19,7 +19,7 @@ _ONE_THREAD = 16384  # the most elements that torch never shares among threads
 
 
 class ModelLayers:
-    """Takes over `model`."""
+    """Modifies `model` in place."""
 
     def __init__(self, model: Any, context_length: int) -> None:
         AttentionInterface.register(_IMPLEMENTATION, _call_attend)
@@ -97,7 +97,7 @@ class _Norm(nn.Module):
 
 
 class _Activation(nn.Module):
-    """On a CPU torch rounds differently the elements that fill no vector, so there are none."""
+    """Pads its input to whole SIMD vectors, since torch rounds leftover elements differently."""
 
     def __init__(self, activation: nn.Module) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Where a cache keeps the unfinished records. Records that start alike share their slots."""
+"""Assigns cache slots to the tokens of unfinished records. A common prefix shares its slots."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,8 +1,9 @@
 """Makes a library's kernel give each row the same bits, whatever other rows it is given.
 
-A kernel picks its order of summation by the shapes that it sees, and never by the values. So a
-number of rows can be tried once on random values, against one fixed number, the tile. One that
-gives other bits is never used: those rows go in whole tiles, or failing that one by one.
+A kernel picks its order of summation from the shapes of its inputs, never from their values. So
+each batch size is tested once, on random values, against a fixed batch size, the tile. If the bits
+differ, a batch of that size is run in whole tiles. If even a tile's rows depend on their position,
+rows are run one by one.
 """
 
 import os
@@ -20,7 +21,7 @@ _agrees: dict[Hashable, bool] = {}
 
 
 def row_wise(kernel: Kernel, shapes: Hashable, *inputs: Tensor) -> tuple[Tensor, ...]:
-    """`kernel(*inputs)`. Kernels with equal `shapes` differ only in their weights' values."""
+    """`kernel(*inputs)`, batch-invariant. Kernels with equal `shapes` share their test results."""
     count = len(inputs[0])
     tile = _CPU_TILE if inputs[0].is_cpu else _DEVICE_TILE
     if not _matches_tile(kernel, shapes, inputs, tile, tile):
@@ -41,7 +42,8 @@ def _matches_tile(
     key = (shapes, like.shape[1:], like.dtype, like.device, torch.get_num_threads(), count, tile)
     if key not in _agrees:
         random = torch.Generator().manual_seed(0)
-        # Two orders of summation often round one row alike, so few rows are tried many times.
+        # Two orders of summation often give one row the same bits, so test small batches
+        # repeatedly.
         trials = 1 if count >= tile >= _CPU_TILE else -(-_LEAST_ROWS_TRIED // min(count, tile))
         _agrees[key] = all(_agrees_once(kernel, inputs, count, tile, random) for _ in range(trials))
     return _agrees[key]

@@ -1,6 +1,7 @@
 """The reductions in torch. A teacher whose scores are broken casts no vote.
 
-Products and sums are kept apart: torch fuses them for some elements of a tensor and not for others.
+Multiplications and additions are separate calls. In one call, torch fuses them for only some of a
+tensor's elements, so a teacher's rounding would depend on its place in the batch.
 """
 
 import zlib
@@ -82,7 +83,7 @@ def scores_of(logits: Tensor, scale: float, bias: Tensor, min_p: float) -> Tenso
 
 
 def drawn_tokens(scores: Tensor, uniforms: Tensor) -> Tensor:
-    """One uniform number a teacher gives the same distribution as a whole Gumbel vector each."""
+    """Draw a token from each row's softmax by inverse CDF, with one of `uniforms` for each row."""
     cumulative = _with_float64(scores.softmax(dim=-1)).cumsum(dim=-1, dtype=torch.float64)
     total = cumulative[:, -1:]
     token = torch.searchsorted(cumulative, uniforms.to(total.device)[:, None] * total, right=True)
@@ -104,12 +105,12 @@ def digests(logits: Tensor) -> list[int]:
 
 
 def clipped_sum(logits: Tensor, reduction: ClippedSum, baseline: Tensor) -> Tensor:
-    """In float64, so that rounding adds next to nothing to one teacher's bound."""
+    """Sum the rows' clipped scores, in float64 so that rounding barely adds to the sensitivity."""
     scores = unclipped_scores(logits, reduction.scale, baseline, reduction.weight)
     scores = _with_float64(scores).double()
     return scores.clamp_(-reduction.clip, reduction.clip).sum(dim=0)
 
 
 def _with_float64(values: Tensor) -> Tensor:
-    """On a device that has it, which Apple's GPUs do not."""
+    """Move `values` to the CPU if their device lacks float64, as Apple's GPUs do."""
     return values.cpu() if values.is_mps else values

@@ -20,7 +20,7 @@ from ..local.loading import explained, refuse_tensors
 
 
 def require_whole(name: str, trust_remote_code: bool) -> None:
-    """Raises an InputError if they are damaged. A model not yet downloaded is passed over."""
+    """Raise InputError if a model's weights are damaged. One not yet downloaded is not checked."""
     sizes: dict[str, int] = {}
     with explained(name):
         if not (files := _files(name)):

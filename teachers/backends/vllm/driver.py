@@ -31,7 +31,7 @@ class Driver:
         try:
             self._engine = AsyncLLM.from_engine_args(
                 vllm.AsyncEngineArgs(model=model, **launch.arguments),
-                # Or a step would hold 128 sequences and 2,048 tokens, whatever the card.
+                # Otherwise a step holds only 128 sequences and 2,048 tokens, on any GPU.
                 usage_context=UsageContext.LLM_CLASS,
             )
         except (OSError, RuntimeError, TypeError, ValueError) as error:

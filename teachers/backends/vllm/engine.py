@@ -60,7 +60,11 @@ class VllmBackend:
         return all(map(self._gives_same_bits, self._ranks))
 
     def _gives_same_bits(self, rank: int) -> bool:
-        """A teacher keeps its rank. The others decide its path, and what stays in the cache."""
+        """Compare every way in which `rank` can run a teacher.
+
+        A teacher always has the same rank. But other teachers decide whether its request stays
+        alive, and whether its prompt stays cached.
+        """
         runs = [
             partial(self._digests, rank, is_live=True, is_cached=True),
             partial(self._digests, rank, is_live=False, is_cached=True),
@@ -101,7 +105,7 @@ class VllmBackend:
         return self._run(partial(self._reduced, requests))
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """If live requests stall, `work` is done again without them."""
+        """Run `work`. If live requests stall the engine, run it again without them."""
         try:
             return self._driver.run(work())
         except Stalled:

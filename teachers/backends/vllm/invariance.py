@@ -1,4 +1,4 @@
-"""What an engine needs to be batch-invariant. Only its workers can tell, so this runs there.
+"""Checks whether vLLM's configuration is batch-invariant. It runs in the workers, which know.
 
 Float32 alone is not enough: its rounding too depends on the batch.
 """
@@ -12,8 +12,8 @@ LEAST_CAPABILITY = (8, 0)
 
 
 def suits_model(model_config: Any) -> bool:
-    """vLLM does not start most models with recurrent layers in its batch-invariant mode."""
-    # vLLM does not know a model for a hybrid if it runs it through transformers' code.
+    """Whether vLLM's batch-invariant mode can run the model. Most recurrent layers rule it out."""
+    # vLLM does not mark a model as hybrid when it runs it through transformers' code.
     layers = getattr(model_config.hf_text_config, "layer_types", None) or ()
     is_recurrent = any(kind == "linear_attention" or "attention" not in kind for kind in layers)
     return not (is_recurrent or model_config.is_hybrid or model_config.is_attention_free)

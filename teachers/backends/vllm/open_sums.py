@@ -48,7 +48,7 @@ class OpenSums:
         self.forget_abandoned()
 
     def add(self, logits: Tensor, seats: Mapping[int, Seat]) -> None:
-        """`seats` has the teachers by their rows of `logits`. An unknown key adds nothing."""
+        """Add each row of `logits` to the sum of its seat in `seats`. Unknown keys are ignored."""
         rows_by_key = defaultdict(list)
         for row, seat in seats.items():
             held = self._sums.get(seat.key)

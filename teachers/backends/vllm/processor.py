@@ -57,7 +57,7 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """An error here fails one request. In the worker it would stop the engine."""
+        """Reject bad arguments here, where one request fails. In a worker the engine would stop."""
         arguments = sampling_params.extra_args or {}
         try:
             if SUM in arguments:

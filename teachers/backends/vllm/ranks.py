@@ -1,4 +1,4 @@
-"""Opens, reads and drops sums on an engine's data-parallel ranks, from the process before it."""
+"""Opens, reads and drops sums on an engine's data-parallel ranks, from its front-end process."""
 
 import asyncio
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from .sums import Part, Sum
 
 class Ranks:
     def __init__(self, engine: Any, ranks: Iterable[int] | None = None) -> None:
-        """`engine` is vLLM's AsyncLLM. Without `ranks`, all of its own are meant."""
+        """`engine` is vLLM's AsyncLLM. `ranks` defaults to all of its ranks."""
         self._core = engine.engine_core
         every = range(len(self._core.core_engines))
         self.numbers = list(every if ranks is None else ranks)

@@ -23,7 +23,7 @@ Handler = Callable[[Any, Ranks, Any], Awaitable[Any]]
 
 
 class SumRoutes:
-    """Middleware that answers nothing itself, since it stands outside the check of the API key."""
+    """Middleware that only adds the routes. Answering here would bypass the API key's check."""
 
     def __init__(self, app: Any) -> None:
         self._app, self._has_added = app, False
@@ -54,7 +54,7 @@ async def _answer(handler: Handler, request: Any) -> Any:
 
 
 def _status(engine: Any, error: Exception) -> int:
-    """A full queue must not pass for a teacher's refusal, or others' load would cost its score."""
+    """The HTTP status. A full queue gives 503, not 400, or load could cost a teacher its score."""
     errors = error.exceptions if isinstance(error, ExceptionGroup) else [error]
     if any(isinstance(cause, GracefulHTTPError) for cause in errors):
         return 503
@@ -69,8 +69,8 @@ async def _add(engine: Any, ranks: Ranks, body: Any) -> None:
     async def add(number: int, prompt: list[int]) -> None:
         tokens = [*prompt, *body["prefix"]]
         parameters = one_token(extra_args=Seat(body["key"], number, len(tokens)).arguments())
-        # Always the same rank, which alone knows whether it has added this seat.
-        # The client chose this server by the prompt's own hash, so the rank goes by another.
+        # A seat always goes to the same rank, since only that rank knows if it was added. The
+        # client chose this server by the prompt's hash, so the rank uses a different hash.
         rank = replica_of(hash((1, *prompt)), ranks.numbers)
         outputs = engine.generate(
             {"prompt_token_ids": tokens}, parameters, secrets.token_hex(16), data_parallel_rank=rank

@@ -38,7 +38,7 @@ class Cohort:
 
 
 class Room(NamedTuple):
-    """What a record may keep alive on each rank. It is public."""
+    """The requests and cache tokens that a record may keep alive on each rank. It is public."""
 
     slots: int
     cache_tokens: int
@@ -56,7 +56,7 @@ class _LiveRecord:
 
 
 class Runner:
-    """A teacher whose request fails gives `NO_VOTE` in place of a token."""
+    """Sends teachers' requests. One that fails gives `NO_VOTE` in place of a token."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver, config = driver, driver.config
@@ -98,21 +98,21 @@ class Runner:
         return await _token_in(self._driver.once(prompt, parameters, cohort.ranks[teacher]))
 
     async def alone(self, request: Request[Any], teacher: int, parameters: Any) -> int:
-        """A request may have failed for the others' load, or because the engine is broken."""
+        """Retry a failed teacher by itself. If it fails again, check that the engine works."""
         token = await self.resubmitted(request, teacher, parameters)
         if token == NO_VOTE:
             await self.probe(request.teachers.ranks[teacher], INVARIANCE_PROBE)
         return token
 
     async def probe(self, rank: int, arguments: dict[str, Any]) -> int:
-        """A public request, whose failure is the engine's."""
+        """Send a public request. If this fails, the engine is at fault and not a teacher."""
         output = await self._driver.once(
             {"prompt_token_ids": [0]}, one_token(extra_args=arguments), rank
         )
         return int(output.token_ids[0])
 
     def _room(self, request: Request[Any]) -> Room | None:
-        """For the planned teachers, or as many of them as the cache holds at the longest."""
+        """Room for the planned teachers, or for as many as the cache holds at full length."""
         config, taken = self._driver.config, [record.room for record in self.live.values()]
         planned = math.ceil(request.planned_teachers / config.parallel_config.data_parallel_size)
         if planned > self.slots - sum(room.slots for room in taken):
@@ -163,7 +163,7 @@ async def _next_output(outputs: AsyncIterator[Any]) -> Any:
 
 
 async def _token_in(output: Awaitable[Any]) -> int:
-    """One request's failure must not end the step, since one record may have caused it."""
+    """A request's token, or `NO_VOTE`. One record may cause a failure, so it must not raise."""
     try:
         return int((await output).token_ids[-1])
     except Exception:

@@ -88,7 +88,7 @@ class ServerBackend:
         return distribution
 
     def _probe(self, replica: Replica, part: int = 2) -> None:
-        """A server without the processor ignores its arguments and answers 200, so force a vote."""
+        """Check for the processor by forcing a vote. Other servers ignore it without an error."""
         forced = self.vocabulary_size // part
         bias = np.where(np.arange(self.vocabulary_size) == forced, 0, -np.inf)
         arguments = VoteArguments.of(Vote(1.0, bias)).with_bias
@@ -96,7 +96,7 @@ class ServerBackend:
             raise Refused(f"{replica.url} no longer takes votes; start it with `hotpate serve`")
 
     def _probe_again(self, replica: Replica) -> None:
-        """After a failure, behind which a server may have restarted with other settings."""
+        """Probe after a failure, since the server may have restarted with other settings."""
         self._probe(replica)
         if self._is_invariant and not self._ranks_if_suitable(replica):
             raise Refused(f"{replica.url} is no longer batch-invariant; start it as it was")
@@ -145,7 +145,7 @@ class ServerBackend:
         return []
 
     def _gives_same_bits(self, ranks: list[Replica]) -> bool:
-        """Other teachers' load decides which of `ranks` gets a teacher, and what stays cached."""
+        """Compare all `ranks`, cached and not, since load decides how a teacher is run."""
         runs = [
             partial(self._digests, rank, is_cached) for rank in ranks for is_cached in (True, False)
         ]

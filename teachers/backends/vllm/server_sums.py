@@ -48,7 +48,7 @@ class _Try:
 
 
 def probe_sums(client: Client, replica: Replica, public_prompt: list[int], size: int) -> None:
-    """Two teachers with the same prompt, one of them asked twice, must add two clips each way."""
+    """Check the server's sums: two equal teachers, one of them sent twice, must total ±2 clips."""
     is_lowered = np.arange(size) % 3 == 0
     asked = Sum.of(ClippedSum(1, np.where(is_lowered, 1e9, -1e9), 1, 1))
     attempt = _Try(client, asked, Teachers([public_prompt] * 2), ())
@@ -63,7 +63,7 @@ def probe_sums(client: Client, replica: Replica, public_prompt: list[int], size:
 def take_sums(
     client: Client, replicas: Replicas, requests: Sequence[Request[ClippedSum]], probe: Probe
 ) -> list[ScoreSum]:
-    """A replica that fails gives nothing, and all its teachers are added on the others."""
+    """Each request's sum. If a replica fails, all of its teachers are added again on the others."""
 
     def ask(replica: Replica, share: list[int]) -> list[Total | None]:
         teachers = defaultdict(list)
@@ -88,7 +88,7 @@ def take_sums(
 
 @dataclass(frozen=True, repr=False)
 class _Share:
-    """What one replica adds up in one step. Its dictionaries go by a request's index."""
+    """What one replica adds up in one step. Its dictionaries are keyed by a request's index."""
 
     client: Client
     replica: Replica

@@ -1,4 +1,4 @@
-"""What an engine needs to be safe and exact, whether it runs in this process or as a server."""
+"""vLLM's arguments and environment for private, exact votes, in this process or as a server."""
 
 import os
 from importlib.metadata import PackageNotFoundError, version
@@ -51,7 +51,7 @@ def launch(model: str, dtype: str | None, trust_remote_code: bool, extra: dict[s
     if clash := sorted(required.keys() & extra.keys()):
         raise InputError(f"hotpate sets {clash[0]} itself; take it out of --engine-args")
     defaults = {
-        "dtype": dtype or "float32",  # one teacher moves far fewer of the others' votes in it
+        "dtype": dtype or "float32",  # batching flips far fewer votes in float32
         # As much of the model's context as the cache holds. Unset, vLLM needs room for all of it.
         "max_model_len": -1,
         "enable_prefix_caching": True,
@@ -82,7 +82,7 @@ def _environment() -> dict[str, str]:
         "VLLM_NO_USAGE_STATS": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         "DO_NOT_TRACK": "1",
-        # Or products in float32 would round to 10 bits.
+        # Otherwise float32 products would use TF32, which rounds to 10 bits.
         "TRITON_F32_DEFAULT": "ieee",
         "VLLM_FLOAT32_MATMUL_PRECISION": "highest",
         "VLLM_RAISE_ON_LOGIT_NANS": "0",  # or one teacher could stop the engine

@@ -1,11 +1,11 @@
-"""How a clipped sum is asked of vLLM's workers, and checked when it comes back.
+"""The protocol for clipped sums on vLLM's workers, and the check of their results.
 
 A sum is opened on a data-parallel rank under a fresh secret key. Each teacher's request names the
-key and that teacher's seat, and a seat is added once however often it is computed. Reading a sum
-frees it, and tells which seats it holds. If one that was answered is missing, the sum is thrown
-away and taken anew under another key.
+key and that teacher's seat, which is its index in the cohort. A seat is added only once, however
+often vLLM computes it. Reading a sum frees it, and lists the seats that it holds. If a seat that
+was answered is missing, the sum is discarded and taken again under a new key.
 
-Scores are whole steps of a grid, so nothing is rounded after a teacher's clip, and the order in
+Scores are integer steps on a grid. So nothing is rounded after a teacher's clip, and the order in
 which vLLM runs the teachers changes no bit.
 """
 
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from ..reductions import ClippedSum
 
-TRIES = 3  # of a sum that gets lost
+TRIES = 3  # how often a sum is tried if a worker loses it
 SUM, SEAT, LENGTH = (f"hotpate_{name}" for name in ("sum", "seat", "length"))
 _GRID_BITS = 24  # float32 holds a teacher's steps exactly, and float64 those of 2²⁹ teachers
 
@@ -66,7 +66,7 @@ def part_of(steps: NDArray[np.int64], seats: Iterable[int]) -> Part:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sum:
-    """One try at a reduction."""
+    """One attempt at a `ClippedSum`, under a fresh key."""
 
     key: str
     reduction: ClippedSum
@@ -90,7 +90,7 @@ class Sum:
         return cls(str(opening["key"]), ClippedSum(scale, baseline, weight, clip))
 
     def total(self, parts: Sequence[Part | None], answered: Iterable[int]) -> Total | None:
-        """None unless the ranks' parts hold every `answered` seat, and no seat twice."""
+        """Add the ranks' parts. None if an `answered` seat is missing, or any is there twice."""
         found = [part for part in parts if part is not None]
         seats = [seat for part in found for seat in part["seats"]]
         is_whole = len(found) == len(parts) and set(answered) <= set(seats)

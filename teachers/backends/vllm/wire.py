@@ -46,7 +46,7 @@ class VoteArguments:
 # Asks the processor to vote for token 1 if its engine meets invariance.py's conditions, else for 0.
 # A processor that judges by a weaker rule knows another key, so it misses, and votes for 0.
 INVARIANCE_PROBE = {KEY: "batch-invariant mode", SCALE: 1.0, MISS: 0, DRAW: 0}
-# Likewise, whether it takes sums as sums.py asks for them. If that changes, so must this key.
+# Asks in the same way whether it takes sums. Change this key if sums.py's protocol changes.
 SUMS_PROBE = INVARIANCE_PROBE | {KEY: "sums by seat"}
 # Asks it to vote for a checksum of the logits' bits, modulo the vocabulary's size.
 DIGEST_PROBE = INVARIANCE_PROBE | {KEY: "digest of the bits"}
