@@ -76,6 +76,7 @@ def _transformers(engine: EngineOptions, max_tokens: int, may_quantize: bool) ->
 
 
 def _vllm(engine: EngineOptions) -> Opened:
+    from hotpate.teachers.backends.vllm.driver import Driver
     from hotpate.teachers.backends.vllm.engine import VllmBackend
 
     vllm_setup.require_supported_version()
@@ -85,7 +86,7 @@ def _vllm(engine: EngineOptions) -> Opened:
         name, engine.dtype, engine.trust_remote_code, engine.engine_args or {}
     )
     tokenizer = load_tokenizer(engine, name)
-    return Opened(name, "vllm", VllmBackend(name, launch, engine.timeout), tokenizer)
+    return Opened(name, "vllm", VllmBackend(Driver(name, launch, engine.timeout)), tokenizer)
 
 
 def _server(engine: EngineOptions) -> Opened:

@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing, suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -150,16 +151,16 @@ def test_no_run_starts_on_a_budget_that_the_accountant_does_not_confirm():
             Ledger.create(whole).start_run(run, "record")
 
 
-def test_a_charge_takes_no_more_work_on_a_long_ledger(monkeypatch):
-    def connect(*arguments, **options):
-        db = honest(*arguments, **options)
-        db.set_progress_handler(lambda: instructions.append(1), 1)
-        return db
+def test_a_charge_takes_no_more_work_on_a_long_ledger():
+    class Counted(LedgerFile):
+        def __init__(self, connection, path):
+            connection.set_progress_handler(lambda: instructions.append(1), 1)
+            super().__init__(connection, path)
 
-    honest, instructions, work = sqlite3.connect, [], []
-    monkeypatch.setattr(sqlite3, "connect", connect)
+    instructions, work = [], []
     for cohorts in (30, 300):
-        run = Ledger.create(WHOLE).start_run(HALF, "record")
+        file = Counted.create((WHOLE.epsilon, WHOLE.delta, *astuple(WHOLE.cap)), None, 0o600)
+        run = Ledger(file).start_run(HALF, "record")
         for cohort in range(cohorts):
             run.cohort_account(cohort).charge(Cost(1e-3))
         instructions.clear()
@@ -179,17 +180,17 @@ def test_a_charge_never_seals_in_damage(path):
         Ledger.open(path)
 
 
-def test_a_thread_that_reads_does_not_undo_a_charge(path, monkeypatch):
-    def put(*arguments, **options):
-        number = honest(*arguments, **options)
-        if reader.ident is None:
-            reader.start()
-            reader.join(0.1)
-        return number
+def test_a_thread_that_reads_does_not_undo_a_charge(path):
+    class ReadMidway(LedgerFile):
+        def put(self, table, row, replacing=()):
+            number = super().put(table, row, replacing)
+            if table == "spent":
+                reader.start()
+                reader.join(0.1)
+            return number
 
-    run, honest = Ledger.open(path).start_run(HALF, "record"), LedgerFile.put
+    run = Ledger(ReadMidway.open(path)).start_run(HALF, "record")
     reader = threading.Thread(target=run.spent)
-    monkeypatch.setattr(LedgerFile, "put", put)
     run.cohort_account(0).charge(Cost(0.25))
     reader.join()
     assert run.spent() == Cost(0.25)

@@ -58,7 +58,7 @@ class ServerError(Failure):
 
 
 class Busy(Failure):
-    """A rate limit. It can stop a long prompt and pass a probe, so teachers get all the tries."""
+    """A rate limit. It may stop only long prompts, so a teacher is retried as often as a host."""
 
     tries = teacher_tries = 9
 

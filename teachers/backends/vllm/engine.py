@@ -26,16 +26,14 @@ from .driver import Driver, Stalled, one_token, together
 from .engine_sums import EngineSums
 from .mixed import by_reduction, in_order
 from .runner import Cohort, Runner
-from .setup import Launch
 from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
 
 T = TypeVar("T")
 
 
 class VllmBackend:
-    def __init__(self, model: str, launch: Launch, timeout: float) -> None:
-        self._driver = Driver(model, launch, timeout)
-        config = self._driver.config
+    def __init__(self, driver: Driver) -> None:
+        self._driver, config = driver, driver.config
         self.vocabulary_size: int = config.model_config.get_vocab_size()
         self.context_length: int = config.model_config.max_model_len - 1
         self.dtype: str | None = str(config.model_config.dtype).removeprefix("torch.")

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -33,8 +33,15 @@ class _OpenSum:
 
 
 class OpenSums:
-    def __init__(self, size: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        size: int,
+        device: torch.device,
+        most_sums: int = _MOST_SUMS,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._size, self._device = size, device
+        self._most_sums, self._clock = most_sums, clock
         self._sums: OrderedDict[str, _OpenSum] = OrderedDict()  # the longest idle comes first
 
     def open(self, asked: Sum) -> None:
@@ -44,7 +51,7 @@ class OpenSums:
         if asked.key not in self._sums:
             baseline = torch.tensor(asked.reduction.baseline, device=self._device).float()
             steps = torch.zeros_like(baseline, dtype=torch.int64)
-            self._sums[asked.key] = _OpenSum(asked.reduction, baseline, steps, time.monotonic())
+            self._sums[asked.key] = _OpenSum(asked.reduction, baseline, steps, self._clock())
         self.forget_abandoned()
 
     def add(self, logits: Tensor, seats: Mapping[int, Seat]) -> None:
@@ -58,7 +65,7 @@ class OpenSums:
         for key, rows in rows_by_key.items():
             for index in torch.tensor(rows, device=logits.device).split(ROWS_PER_TILE):
                 self._sums[key].add(logits[index, : self._size])
-            self._sums[key].used = time.monotonic()
+            self._sums[key].used = self._clock()
             self._sums.move_to_end(key)
 
     def take(self, key: str) -> Part | None:
@@ -69,8 +76,8 @@ class OpenSums:
         self._sums.pop(key, None)
 
     def forget_abandoned(self) -> None:
-        stale = time.monotonic() - _IDLE_SECONDS
+        stale = self._clock() - _IDLE_SECONDS
         while self._sums and (
-            len(self._sums) > _MOST_SUMS or next(iter(self._sums.values())).used < stale
+            len(self._sums) > self._most_sums or next(iter(self._sums.values())).used < stale
         ):
             self._sums.popitem(last=False)

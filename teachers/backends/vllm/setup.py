@@ -1,6 +1,7 @@
 """vLLM's arguments and environment for private, exact votes, in this process or as a server."""
 
 import os
+from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -26,9 +27,9 @@ def is_installed() -> bool:
     return find_spec("vllm") is not None
 
 
-def require_supported_version() -> None:
+def require_supported_version(version_of: Callable[[str], str] = version) -> None:
     try:
-        found = version("vllm")
+        found = version_of("vllm")
     except PackageNotFoundError:
         raise InputError("vLLM is not installed; install hotpate with its [vllm] extra") from None
     if found.split(".")[:2] != SUPPORTED_VERSION.split("."):

@@ -52,13 +52,8 @@ def test_records_that_advance_together_each_get_fresh_randomness():
     ]
     assert len(written(cohorts, model, novelty=0)) == 7
     requests = [request for call in model.backend.calls for request in call]
-    assert [request.draft.cohort.number for request in model.backend.calls[0][:5]] == [
-        0,
-        0,
-        0,
-        0,
-        1,
-    ]
+    first_five = model.backend.calls[0][:5]
+    assert [request.draft.cohort.number for request in first_five] == [0, 0, 0, 0, 1]
     gumbels = {request.reduction.bias[1] for request in requests}
     assert len(gumbels) == len(requests) == sum(cohort.tally.attempts for cohort in cohorts)
 

@@ -106,7 +106,7 @@ def test_it_requests_the_reduction_that_it_declares(kind, mechanism, account):
     assert account.spent() == Cost()
 
 
-def test_a_unanimous_vote_is_released_and_heard(mechanism, account):
+def test_a_unanimous_vote_is_released_with_a_signal(mechanism, account):
     found = answer(mechanism.open(account, Noise(0)), two=TEACHERS)
     assert found == (2, mechanism.reports_heard, 1)
 

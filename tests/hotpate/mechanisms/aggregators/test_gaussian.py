@@ -8,7 +8,7 @@ from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.accounting.ledger import Ledger
-from hotpate.mechanisms.aggregators.gaussian import Argmax, Gaussian, Weighted
+from hotpate.mechanisms.aggregators.gaussian import Argmax, Weighted
 from hotpate.mechanisms.aggregators.guided import Guided
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.protocol import FAILED, Sizing, Step
@@ -18,10 +18,10 @@ ALL = [Guided, Argmax, Weighted]
 SIZE = 500
 
 
-def opened(mechanism, rho=1e6):
+def opened(mechanism, rho=1e6, noise=None):
     ledger = Ledger.create(Budget(1e12, 1e-6, Cost(rho)))
     account = ledger.start_run(ledger.budget, "record").cohort_account(0)
-    return mechanism.open(account, Noise(0)).release, ledger
+    return mechanism.open(account, noise or Noise(0)).release, ledger
 
 
 def default(kind, teachers=128, layout="solo", rho=1e6):
@@ -42,11 +42,16 @@ def answers(mechanism, votes):
     return [release(*attempt) for attempt in attempts_at(votes)]
 
 
-def assert_noise_matches_the_charge(kind, layout, monkeypatch):
+def assert_noise_matches_the_charge(kind, layout):
     """The noise that reaches `read` must be the noise that the ledger was charged for."""
+
+    class Watched(kind):
+        def read(self, noisy, *_):
+            seen.append(noisy)
+            return FAILED
+
     seen = []
-    monkeypatch.setattr(kind, "read", lambda self, noisy, *_: seen.append(noisy) or FAILED)
-    release, ledger = opened(default(kind, layout=layout))
+    release, ledger = opened(default(Watched, layout=layout))
     for attempt in attempts_at({3: 100, 4: 28}, 1000):
         release(*attempt)
     paid_sigma = math.sqrt({"solo": 1, "pooled": 2}[layout] * 1000 / (2 * ledger.spent().rho))
@@ -57,8 +62,8 @@ def assert_noise_matches_the_charge(kind, layout, monkeypatch):
 
 @pytest.mark.parametrize("layout", ["solo", "pooled"])
 @pytest.mark.parametrize("kind", ALL)
-def test_noise_matches_the_charge(kind, layout, monkeypatch):
-    assert_noise_matches_the_charge(kind, layout, monkeypatch)
+def test_noise_matches_the_charge(kind, layout):
+    assert_noise_matches_the_charge(kind, layout)
 
 
 def noise_30_percent_small(self, counts, noise):
@@ -71,22 +76,20 @@ def noise_only_on_voted_tokens(self, counts, noise):
 
 @pytest.mark.parametrize("fault", [noise_30_percent_small, noise_only_on_voted_tokens])
 @pytest.mark.parametrize("kind", ALL)
-def test_broken_noise_fails_that_check(kind, fault, monkeypatch):
-    monkeypatch.setattr(Gaussian, "add_noise", fault)
+def test_broken_noise_fails_that_check(kind, fault):
     with pytest.raises(AssertionError):
-        assert_noise_matches_the_charge(kind, "solo", monkeypatch)
+        assert_noise_matches_the_charge(type("Broken", (kind,), {"add_noise": fault}), "solo")
 
 
 @pytest.mark.parametrize("kind", ALL)
-def test_the_charge_comes_before_the_noise(kind, monkeypatch):
-    release, ledger = opened(default(kind))
+def test_the_charge_comes_before_the_noise(kind):
+    class Spy(Noise):
+        def add_gaussian(self, counts, sigma):
+            spent_at_noise.append(ledger.spent())
+            return counts.astype(float)
+
     spent_at_noise = []
-
-    def spy(self, counts, noise):
-        spent_at_noise.append(ledger.spent())
-        return counts.astype(float)
-
-    monkeypatch.setattr(Gaussian, "add_noise", spy)
+    release, ledger = opened(default(kind), noise=Spy(0))
     release(*attempts_at({}, 1)[0])
     assert spent_at_noise == [default(kind).step_cost]
 
@@ -103,7 +106,7 @@ def test_exactly_the_planned_steps_can_be_taken_failed_ones_included(kind):
 
 
 @pytest.mark.parametrize("kind", ALL)
-def test_a_clear_winner_is_released_and_heard_however_unlikely_in_public(kind):
+def test_a_clear_winner_is_released_with_a_signal_however_unlikely_in_public(kind):
     results = answers(default(kind), {400: 110, 7: 1})
     assert np.mean([answer == (400, True, 1) for answer in results]) > 0.9
 

@@ -1,4 +1,4 @@
-"""`guided` looking again at an unclear vote."""
+"""`guided` repeating an unclear vote."""
 
 from functools import partial
 
@@ -29,7 +29,7 @@ def opened(steps=10**6, noise=None):
     return Guided("solo", 80, SIGMA, steps).open(account, noise or Noise(0)).release, account
 
 
-def assert_every_look_is_charged_first():
+def assert_every_attempt_is_charged_first():
     charged = []
 
     class Spy(Noise):
@@ -44,22 +44,22 @@ def assert_every_look_is_charged_first():
         assert (rho, sigma) == (pytest.approx(number / (2 * SIGMA**2)), SIGMA)
 
 
-def test_every_look_is_charged_first():
-    assert_every_look_is_charged_first()
+def test_every_attempt_is_charged_first():
+    assert_every_attempt_is_charged_first()
 
 
-def test_a_free_second_look_fails_that_check(monkeypatch):
+def test_a_free_second_attempt_fails_that_check(monkeypatch):
     def careless(self, result, step):
         self._steps.charge()
-        look = partial(self.mechanism.add_noise, result.counts, self.noise)
-        return self.mechanism.answer(look, step, self.noise)
+        noisy_counts = partial(self.mechanism.add_noise, result.counts, self.noise)
+        return self.mechanism.answer(noisy_counts, step, self.noise)
 
     monkeypatch.setattr(GaussianSession, "release", careless)
     with pytest.raises(AssertionError):
-        assert_every_look_is_charged_first()
+        assert_every_attempt_is_charged_first()
 
 
-def test_a_clear_vote_takes_one_look_and_a_faint_one_is_made_out():
+def test_a_clear_vote_takes_one_attempt_and_a_faint_one_is_made_out():
     release, _ = opened()
     assert {release(*attempt(80, spare=15)).attempts for _ in range(20)} == {1}
     once, often = (
@@ -69,12 +69,12 @@ def test_a_clear_vote_takes_one_look_and_a_faint_one_is_made_out():
     assert often > 0.9
 
 
-def test_an_empty_cohort_is_still_rarely_heard():
+def test_an_empty_cohort_still_rarely_shows_a_signal():
     release, _ = opened()
     assert np.mean([release(*attempt(0, spare=15)).heard for _ in range(200)]) < 0.06
 
 
-def test_looks_stop_at_the_last_step_and_still_answer():
+def test_repeats_stop_at_the_last_step_and_still_answer():
     release, account = opened(steps=3)
     assert release(*attempt(0, spare=15)).attempts == 3
     assert account.spent().rho == pytest.approx(3 / (2 * SIGMA**2))
@@ -82,7 +82,7 @@ def test_looks_stop_at_the_last_step_and_still_answer():
         release(*attempt(80, spare=0))
 
 
-def test_faint_evidence_overrules_the_public_vote_only_once_teachers_have_been_heard():
+def test_faint_evidence_overrules_the_public_vote_only_after_a_teacher_signal():
     release, _ = opened()
     doubted, trusted = (
         [release(*attempt(30, 0, has_teachers)) for _ in range(300)] for has_teachers in (0, 1)

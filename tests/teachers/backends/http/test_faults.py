@@ -15,7 +15,6 @@ from servers import StandInHost, proxy
 
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
-from hotpate.teachers.backends.http import endpoint
 from hotpate.teachers.backends.reductions import NO_VOTE
 from hotpate.teachers.errors import BackendError
 
@@ -50,11 +49,6 @@ FAULTS = {
     "drip": lambda: (200, {}, drip()),
     "hang up": hang_up,
 }
-
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(params=["full", "top-k"])

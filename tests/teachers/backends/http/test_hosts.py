@@ -44,11 +44,6 @@ HOSTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0.001)
-
-
 @pytest.fixture(scope="module")
 def small(tiny_folder):
     return AutoTokenizer.from_pretrained(tiny_folder)

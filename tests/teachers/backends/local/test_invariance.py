@@ -152,14 +152,18 @@ def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_generator(monkeypatch):
+def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_generator():
     def generators():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
 
-    calls, honest = [], TransformersBackend._digests
-    monkeypatch.setattr(TransformersBackend, "_digests", lambda *a: calls.append(1) or honest(*a))
-    assert not TransformersBackend(tiny_model("llama").bfloat16()).is_batch_invariant
-    backend = TransformersBackend(tiny_model("llama"), memory_limit=10_000)
+    class Counted(TransformersBackend):
+        def _digests(self, *arguments):
+            calls.append(1)
+            return super()._digests(*arguments)
+
+    calls = []
+    assert not Counted(tiny_model("llama").bfloat16()).is_batch_invariant
+    backend = Counted(tiny_model("llama"), memory_limit=10_000)
     backend.log_probabilities([(backend.load(prompts(2), SHARED, 1), [])], 1)
     assert not calls
     before = generators()

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import closing
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,14 +10,12 @@ from servers import StandInHost, proxy
 
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
-from hotpate.teachers.backends.http import endpoint
 from hotpate.teachers.backends.http.endpoint import Refused, Replica, ServerError
 from hotpate.teachers.backends.http.polling import Teachers
 from hotpate.teachers.backends.http.replicas import Replicas
 from hotpate.teachers.backends.local.votes import clipped_sum
 from hotpate.teachers.backends.protocol import Request
 from hotpate.teachers.backends.reductions import ClippedSum, Vote
-from hotpate.teachers.backends.vllm import open_sums
 from hotpate.teachers.backends.vllm.open_sums import OpenSums
 from hotpate.teachers.backends.vllm.server_sums import probe_sums, take_sums
 from hotpate.teachers.backends.vllm.sums import Seat, Sum
@@ -30,13 +27,8 @@ LOGITS = 3 * torch.randn(80, SIZE, generator=torch.Generator().manual_seed(0))
 REDUCTION = ClippedSum(1.4, np.linspace(-9, -3, SIZE), 0.7, 2.3)
 
 
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
-
-
-def opened(*sums):
-    worker = OpenSums(SIZE, torch.device("cpu"))
+def opened(*sums, **limits):
+    worker = OpenSums(SIZE, torch.device("cpu"), **limits)
     for asked in sums:
         worker.open(Sum.parsed(asked.opening()))
     return worker
@@ -88,16 +80,14 @@ def test_parts_that_miss_a_seat_or_hold_it_twice_give_no_total():
         assert asked.total(parts, answered) is None
 
 
-def test_sums_that_are_too_many_or_idle_are_freed(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(open_sums, "time", clock)
-    monkeypatch.setattr(open_sums, "_MOST_SUMS", 2)
+def test_sums_that_are_too_many_or_idle_are_freed():
+    now = 0
     evicted, used, idle = sums = [Sum.of(REDUCTION) for _ in range(3)]
-    worker = opened(*sums)
+    worker = opened(*sums, most_sums=2, clock=lambda: now)
     assert worker.take(evicted.key) is None
-    clock.monotonic = lambda: 3000
+    now = 3000
     add(worker, used.key, LOGITS, [0])
-    clock.monotonic = lambda: 4000
+    now = 4000
     worker.forget_abandoned()
     assert (worker.take(idle.key), worker.take(used.key)["seats"]) == (None, [0])
 

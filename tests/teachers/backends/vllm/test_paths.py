@@ -71,8 +71,7 @@ class StandInDriver(Driver):
 def start(monkeypatch):
     def started(ranks=1, cache_tokens=100_000, rounding=lambda request: 0):
         drivers.append(driver := StandInDriver(ranks, cache_tokens, rounding))
-        monkeypatch.setattr(engine, "Driver", lambda *_: driver)
-        backends.append(engine.VllmBackend("model", None, 1))
+        backends.append(engine.VllmBackend(driver))
         return backends[-1], driver
 
     drivers, backends = [], []

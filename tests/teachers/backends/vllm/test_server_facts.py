@@ -11,7 +11,6 @@ from servers import StandInHost, proxy
 
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
-from hotpate.teachers.backends.http import endpoint
 from hotpate.teachers.backends.protocol import Request
 from hotpate.teachers.backends.reductions import Vote
 from hotpate.teachers.backends.vllm.wire import DIGEST_PROBE, INVARIANCE_PROBE, KEY
@@ -25,9 +24,8 @@ PROBE, OLD_PROBE = INVARIANCE_PROBE[KEY], "steadiness"
     [([OLD_PROBE], False), ([PROBE], True), ([PROBE, PROBE], True), ([PROBE, None], False)],
 )
 def test_every_rank_must_say_that_it_is_invariant_by_the_present_rule(
-    tiny_folder, monkeypatch, says_yes_to, is_invariant
+    tiny_folder, says_yes_to, is_invariant
 ):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
     host = StandInHost(tiny_folder)
 
     def by_rank(body):
@@ -80,9 +78,7 @@ def with_prefix_cache(rounding):
 
 @pytest.mark.parametrize("ranks", [None, 2])
 @pytest.mark.parametrize("fault", ["batch", "padding", "decoding", "cache", "no digests"])
-def test_one_rank_of_one_replica_whose_bits_move_costs_the_claim(
-    tiny_folder, monkeypatch, fault, ranks
-):
+def test_one_rank_of_one_replica_whose_bits_move_costs_the_claim(tiny_folder, fault, ranks):
     def rounding(rank, prompt, body):
         is_decoded = (body["cache_salt"], *prompt[:-1]) in computed
         computed.add((body["cache_salt"], *prompt))
@@ -95,7 +91,6 @@ def test_one_rank_of_one_replica_whose_bits_move_costs_the_claim(
         }
         return faults[fault] * rank
 
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
     computed = set()
     with (
         two_ranks(tiny_folder) as sound,
@@ -104,8 +99,7 @@ def test_one_rank_of_one_replica_whose_bits_move_costs_the_claim(
         assert not is_invariant(sound, bad, ranks=ranks)
 
 
-def test_ranks_must_agree_with_each_other_unless_teachers_are_pinned(tiny_folder, monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
+def test_ranks_must_agree_with_each_other_unless_teachers_are_pinned(tiny_folder):
     with two_ranks(tiny_folder, lambda rank, *_: rank) as front:
         assert (is_invariant(front), is_invariant(front, ranks=2)) == (False, True)
 
@@ -118,8 +112,7 @@ def test_bits_are_not_compared_for_a_student_or_where_the_settings_are_wrong(tin
     assert DIGEST_PROBE not in [body.get("vllm_xargs") for _, body in front.seen]
 
 
-def test_a_server_that_comes_back_without_invariance_is_not_used(tiny_folder, monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0)
+def test_a_server_that_comes_back_without_invariance_is_not_used(tiny_folder):
     host, failures = StandInHost(tiny_folder), []
     with proxy(None) as front:
         front.fault, host.says_yes_to = (

@@ -32,10 +32,9 @@ def test_a_bad_url_is_refused_and_not_repeated(url):
 
 
 @pytest.mark.parametrize("found", ["0.33.1", "0.350.0", "1.0"])
-def test_an_unsupported_vllm(monkeypatch, found):
-    monkeypatch.setattr(vllm_setup, "version", lambda name: found)
+def test_an_unsupported_vllm(found):
     with pytest.raises(InputError, match="is not supported"):
-        vllm_setup.require_supported_version()
+        vllm_setup.require_supported_version(lambda name: found)
 
 
 def launched(dtype=None, **extra):
