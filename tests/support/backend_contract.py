@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from models import REAL_MODEL, clinic_messages
+from models import REAL_MODEL, clinic_messages, tiny_model
 from transformers import AutoTokenizer
 
 from hotpate.mechanisms.sampling import shared_gumbel
@@ -21,6 +21,12 @@ PLANNED, LONGEST = 12, 128  # so sixteen teachers are more than planned
 @cache
 def reference():
     return TransformersBackend(load_model(REAL_MODEL, torch.device("cpu"), "float32", False))
+
+
+@cache
+def tiny_reference():
+    """With the real vocabulary, for a backend that need not load the real model by its name."""
+    return TransformersBackend(tiny_model("llama", SIZE))
 
 
 @cache
@@ -73,8 +79,10 @@ def five_steps():
 
 
 class Contract:
+    reference = staticmethod(reference)
+
     def expected(self, steps, teachers=slice(None)):
-        return asked(reference(), loaded(reference(), teachers), steps)
+        return asked(self.reference(), loaded(self.reference(), teachers), steps)
 
     def test_sixteen_teachers_vote_as_on_transformers_for_five_steps(self, backend):
         votes = asked(backend, loaded(backend), five_steps())
@@ -92,7 +100,7 @@ class Contract:
 
     def test_min_p_keeps_votes_near_each_teacher_s_likeliest_allowed_token(self, backend):
         prefix, few = cohort()[2], slice(6, 10)
-        (log_p,) = reference().log_probabilities([(loaded(reference(), few), prefix)], 1)
+        (log_p,) = self.reference().log_probabilities([(loaded(self.reference(), few), prefix)], 1)
         bias = 3 * gumbel(20)
         bias[log_p[0].argmax()] = log_p[:, log_p[0].argmax()] = -np.inf
         scores = SCALE * log_p + bias
@@ -133,8 +141,8 @@ class Contract:
 
     def test_independent_votes_follow_the_distribution_under_a_bias(self, backend):
         prompts, shared, prefix = cohort()
-        one = loaded(reference(), slice(1))
-        log_p = reference().log_probabilities([(one, prefix)], 1)[0][0]
+        one = loaded(self.reference(), slice(1))
+        log_p = self.reference().log_probabilities([(one, prefix)], 1)[0][0]
         # The two likeliest tokens get half each.
         top = np.argsort(-log_p)[:2]
         bias = np.full(SIZE, -20.0)
@@ -148,14 +156,16 @@ class Contract:
             return of.log_probabilities([(loaded(of, slice(1)), cohort()[2])], SCALE)[0]
 
         assert (backend.vocabulary_size, backend.end_tokens) == (SIZE, {0})
-        self.compare_distributions(distribution(backend), distribution(reference()))
+        self.compare_distributions(distribution(backend), distribution(self.reference()))
 
     def test_a_clipped_sum_is_each_teacher_s_clipped_scores_added_up(self, backend):
         if ClippedSum not in backend.reductions:
             assert backend.reductions == (Vote,)
             return
         prefix, few = cohort()[2], slice(6, 10)
-        (log_p,) = reference().log_probabilities([(loaded(reference(), few), prefix)], SCALE)
+        (log_p,) = self.reference().log_probabilities(
+            [(loaded(self.reference(), few), prefix)], SCALE
+        )
         teachers, reduction = loaded(backend, few), ClippedSum(SCALE, log_p[0], 2, 1.5)
         requests = [
             Request(ensemble, prefix, reduction)

@@ -1,4 +1,6 @@
+import copy
 import csv
+from functools import cache
 from importlib.resources import files
 
 import torch
@@ -49,6 +51,18 @@ def tiny_model(architecture, vocab_size=200):
     with torch.no_grad():  # norms and biases start as ones and zeros, which would hide a mistake
         for vector in (each for each in model.parameters() if each.ndim == 1):
             vector += 0.2 * torch.randn_like(vector)
+    return model
+
+
+def shallow_model(name, vocab_size=None):
+    """A real model's first two layers. They have all of its shapes, at a fraction of the work."""
+    return copy.deepcopy(_first_layers(name, vocab_size))
+
+
+@cache
+def _first_layers(name, vocab_size):
+    model = AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=2, dtype=torch.float32)
+    model.resize_token_embeddings(vocab_size)
     return model
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from backend_contract import vote, votes_of
-from models import REAL_MODEL, clinic_messages, tiny_model
+from models import clinic_messages, tiny_model
 from scipy.stats import chisquare
 
 from hotpate.config.settings import Settings
@@ -40,10 +40,12 @@ def teachers_with(distributions):
 
 
 def drawn(sampler, distributions, scale=1.0):
-    (backend, ensemble), noise, size = teachers_with(distributions), Noise(0), len(distributions[0])
-    gumbels = (shared_gumbel(7, 0, attempt, size) for attempt in range(DRAWS))
+    # Independent copies of a teacher each make a draw, so fewer requests are needed.
+    copies, (count, size) = 20 if sampler is independent else 1, np.shape(distributions)
+    (backend, ensemble), noise = teachers_with(np.tile(distributions, (copies, 1))), Noise(0)
+    gumbels = (shared_gumbel(7, 0, attempt, size) for attempt in range(DRAWS // copies))
     queries = [sampler(ensemble, [], scale, np.zeros(size), g, noise) for g in gumbels]
-    return np.array(votes_of(backend, queries))
+    return np.reshape(votes_of(backend, queries), (DRAWS, count))
 
 
 def fit(votes, distribution):
@@ -97,8 +99,8 @@ def test_the_shared_vector_is_fresh_for_each_seed_cohort_and_attempt():
 
 
 @pytest.fixture(scope="module")
-def model():
-    settings = Settings.of(epsilon=1, describe="Messages", model=REAL_MODEL, device="cpu")
+def model(tiny_folder):
+    settings = Settings.of(epsilon=1, describe="Messages", model=tiny_folder, device="cpu")
     return load_language_model(settings, templates_by_label(settings))
 
 
@@ -107,7 +109,7 @@ def sliced(units, key, layout, teachers):
 
 
 def largest_change(model, layout, split):
-    """The most that removing one unit changes a histogram of the real model's votes, in L1."""
+    """The most that removing one unit changes a histogram of the model's votes, in L1."""
     texts = [*clinic_messages("sleep")[:4], *clinic_messages("refill")[:4], "x" + " long" * 30]
     units = [Unit(text, (text,)) for text in texts]
     prompts, size = model.prompts[None], model.vocabulary.size
@@ -117,7 +119,7 @@ def largest_change(model, layout, split):
         ensemble = model.backend.load(teachers, prompts.shared, 2)
         queries = [
             vote(ensemble, prefix, 1.4, shared_gumbel(7, 0, attempt, size))
-            for prefix in ([], [339], [339, 737])
+            for prefix in ([], [339], [339, 137])
             for attempt in range(15)
         ]
         return np.array([histogram.counts for histogram in model.backend.reduce(queries)])
@@ -128,7 +130,7 @@ def largest_change(model, layout, split):
 
 
 @pytest.mark.parametrize(("layout", "one_vote"), [("solo", 1), ("pooled", 2)])
-def test_one_unit_changes_at_most_one_vote_of_the_real_model(model, layout, one_vote):
+def test_one_unit_changes_at_most_one_vote(model, layout, one_vote):
     assert largest_change(model, layout, teachers_of) == one_vote
 
 

@@ -1,22 +1,24 @@
 from functools import cache
 
 import pytest
-from backend_contract import SIZE, Contract, cohort, loaded, reference
+from backend_contract import SIZE, Contract, cohort, loaded, tiny_reference
 from table_backend import TableBackend
 
 
 @cache
 def real_rows(prefix):
-    return reference().log_probabilities([(real_cohort(), prefix)], 1)[0]
+    return tiny_reference().log_probabilities([(real_cohort(), prefix)], 1)[0]
 
 
 @cache
 def real_cohort():
-    return loaded(reference())
+    return loaded(tiny_reference())
 
 
 class TestContract(Contract):
-    """Its table is filled from the real model."""
+    """Its table is filled from the reference."""
+
+    reference = staticmethod(tiny_reference)
 
     @pytest.fixture
     def backend(self):

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from charges import Charges
 from scipy.stats import kstest
 
 from hotpate.accounting.budget import Budget
@@ -38,23 +39,23 @@ def attempts_at(votes, count=1500):
 
 
 def answers(mechanism, votes):
-    release, _ = opened(mechanism)
+    release = mechanism.open(Charges(), Noise(0)).release
     return [release(*attempt) for attempt in attempts_at(votes)]
 
 
 def assert_noise_matches_the_charge(kind, layout):
-    """The noise that reaches `read` must be the noise that the ledger was charged for."""
+    """The noise that reaches `read` must be the noise that was charged for."""
 
     class Watched(kind):
         def read(self, noisy, *_):
             seen.append(noisy)
             return FAILED
 
-    seen = []
-    release, ledger = opened(default(Watched, layout=layout))
+    seen, charges = [], Charges()
+    release = default(Watched, layout=layout).open(charges, Noise(0)).release
     for attempt in attempts_at({3: 100, 4: 28}, 1000):
         release(*attempt)
-    paid_sigma = math.sqrt({"solo": 1, "pooled": 2}[layout] * 1000 / (2 * ledger.spent().rho))
+    paid_sigma = math.sqrt({"solo": 1, "pooled": 2}[layout] * 1000 / (2 * charges.spent().rho))
     noise = (np.array(seen) - attempt[0].counts) / paid_sigma
     for sample in (noise[:, 3:5], noise[:20, 5:], (noise[:, 3] - noise[:, 4]) / 2**0.5):
         assert kstest(sample.ravel(), "norm").pvalue > 0.001

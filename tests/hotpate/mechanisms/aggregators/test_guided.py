@@ -4,10 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
+from charges import Charges
 
-from hotpate.accounting.budget import Budget
 from hotpate.accounting.errors import BudgetExhausted
-from hotpate.accounting.ledger import Ledger
 from hotpate.mechanisms.aggregators.gaussian import GaussianSession
 from hotpate.mechanisms.aggregators.guided import Guided
 from hotpate.mechanisms.noise import Noise
@@ -24,8 +23,7 @@ def attempt(votes, spare, has_teachers=False):
 
 
 def opened(steps=10**6, noise=None):
-    budget = Budget.of(1e5, 1e-6)
-    account = Ledger.create(budget).start_run(budget, "record").cohort_account(0)
+    account = Charges()
     return Guided("solo", 80, SIGMA, steps).open(account, noise or Noise(0)).release, account
 
 

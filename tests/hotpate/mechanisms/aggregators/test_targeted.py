@@ -3,11 +3,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from charges import Charges
 from scipy.stats import chisquare
 
 import hotpate
 from hotpate import BudgetExhausted
 from hotpate.accounting.cost import Cost
+from hotpate.mechanisms.aggregators.gnmax import GNMax
 from hotpate.mechanisms.aggregators.targeted import PATIENCE, Between, Sparse
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.protocol import Step
@@ -33,11 +35,6 @@ def yields(answers):
     return [answer for answer in answers if answer is not None]
 
 
-class Charges(list):
-    def charge(self, cost):
-        self.append(cost)
-
-
 def opened(mechanism, account, noise):
     return partial(mechanism.open(account, noise).release, step=Step())
 
@@ -55,9 +52,12 @@ def test_identical_teachers_yield_for_free_when_hot_and_next_to_never_when_cold(
     assert Cost(**receipt["spent"]).within(Cost(**receipt["budget"]))
 
     # Identical independent teachers' counts are multinomial.
-    gnmax, rng = aggregator("gnmax", 1000), np.random.default_rng(0)
+    gnmax, rng = GNMax(**aggregator("gnmax", 1000).receipt["mechanism"]), np.random.default_rng(0)
+    release = opened(gnmax, Charges(), Noise(0))
     assert hotpate.IndependentSampler().histogram(everyone).max() < 40
-    cold = until_spent(lambda: gnmax(rng.multinomial(TEACHERS, uniform)), most=10_000)
+    cold = until_spent(
+        lambda: release(Histogram(rng.multinomial(TEACHERS, uniform))).token, most=10_000
+    )
     assert len(yields(cold)) < 10
 
 

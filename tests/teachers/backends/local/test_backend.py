@@ -1,11 +1,11 @@
 import copy
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from backend_contract import Contract, asked, loaded, reference, vote, votes_of
+from backend_contract import SIZE, Contract, asked, loaded, tiny_reference, vote, votes_of
 from models import ARCHITECTURES, REAL_MODEL, clinic_messages, plain_logits, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -32,8 +32,9 @@ def votes(backend, teachers, prefix, secret=None):
 
 def assert_votes_match(backend, reference, prompts, shared, steps=STEPS):
     rng, teachers = np.random.default_rng(1), backend.load(prompts, shared, 5)
+    plain_after = cache(partial(plain_logits, reference, prompts))
     for prefixes in steps:
-        logits = [1.4 * plain_logits(reference, prompts, prefix) for prefix in prefixes]
+        logits = [1.4 * plain_after(tuple(prefix)) for prefix in prefixes]
         queries = [vote(teachers, p, 1.4, rng.gumbel(size=logits[0].shape[1])) for p in prefixes]
         rows = backend.log_probabilities([(teachers, prefix) for prefix in prefixes], 1.4)
         for query, plain, cast, row in zip(
@@ -46,13 +47,17 @@ def assert_votes_match(backend, reference, prompts, shared, steps=STEPS):
 @cache
 def general():
     with mock.patch.object(fast_path, "ARCHITECTURES", ()):
-        return TransformersBackend(load_model(REAL_MODEL, torch.device("cpu"), "float32", False))
+        return TransformersBackend(tiny_model("llama", SIZE))
 
 
 class TestContract(Contract):
+    """The real model is compared with a plain forward pass below."""
+
+    reference = staticmethod(tiny_reference)
+
     @pytest.fixture
     def backend(self):
-        return reference()
+        return tiny_reference()
 
     def expected(self, steps, teachers=slice(None)):
         """The reference itself is held to the general path, which shares no code with its own."""

@@ -5,12 +5,11 @@ import random
 import numpy as np
 import pytest
 import torch
-from models import REAL_MODEL, tiny_model
+from models import REAL_MODEL, shallow_model, tiny_model
 
 from hotpate.teachers.backends.local import attention, fast_path, layers, linear, row_wise, votes
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.embedder import Embedder
-from hotpate.teachers.backends.local.loading import load_model
 from hotpate.teachers.errors import BackendError
 
 SHARED = [3, 1, 4, 1, 5, 9, 2, 6]
@@ -75,10 +74,7 @@ def test_every_fast_architecture(architecture, dtype):
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
 def test_real_layers(name, dtype, threads):
     """Two of them have all the real shapes. scripts/checks/invariance.py runs whole models."""
-    model = load_model(name, torch.device("cpu"), "float32", False)
-    blocks = model.base_model.layers if name == REAL_MODEL else model.base_model.h
-    del blocks[2:]
-    model.resize_token_embeddings(5000)
+    model = shallow_model(name, vocab_size=5000)
     assert_invariant(TransformersBackend(model, calibration=CALIBRATION[dtype]))
 
 
