@@ -42,7 +42,7 @@ class Account(Protocol):
 
 
 @dataclass(frozen=True)
-class Sparing:
+class HeadroomAccount:
     """Wraps an account, and refuses a charge that would leave no room for the `later` cost."""
 
     account: Account

@@ -37,7 +37,7 @@ from hotpate.config.kinds import (
 )
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
-from hotpate.mechanisms.aggregators.guided import MOST_LOOKS
+from hotpate.mechanisms.aggregators.guided import MOST_ATTEMPTS_PER_VOTE
 from hotpate.mechanisms.protocol import LARGE_VOCABULARY, Mechanism, Sizing
 from hotpate.mechanisms.registry import name_of
 from hotpate.teachers.data.tables import fold
@@ -343,8 +343,8 @@ class AggregationOptions(Options):
         PLAN,
     )
     looks: int = option(
-        whole(1, MOST_LOOKS),
-        MOST_LOOKS,
+        whole(1, MOST_ATTEMPTS_PER_VOTE),
+        MOST_ATTEMPTS_PER_VOTE,
         "when budget is left over, spend up to N times as much on one token: "
         "guided repeats its noisy vote and averages, and blend widens its clip",
         PLAN,

@@ -41,10 +41,10 @@ def open_backend(engine: EngineOptions, max_tokens: int, may_quantize: bool = Tr
 
 def open_tokenizer(engine: EngineOptions) -> tuple[ModelInfo, Any]:
     """Load what is needed to build prompts, without the model's weights."""
-    from hotpate.teachers.backends.local.loading import ConfigFacts, choose_device
+    from hotpate.teachers.backends.local.loading import ConfigInfo, choose_device
 
     name = engine.model or DEFAULT_MODELS[choose_device(engine.device).type]
-    return ConfigFacts.without_weights(name, engine.trust_remote_code), load_tokenizer(engine, name)
+    return ConfigInfo.without_weights(name, engine.trust_remote_code), load_tokenizer(engine, name)
 
 
 def _vllm_suits(engine: EngineOptions) -> bool:
@@ -119,11 +119,11 @@ def _server(engine: EngineOptions) -> Opened:
 
 def _end_tokens(engine: EngineOptions, tokenizer: Any) -> frozenset[int]:
     """The tokenizer's end token, and any others that the model's configuration lists."""
-    from hotpate.teachers.backends.local.loading import ConfigFacts
+    from hotpate.teachers.backends.local.loading import ConfigInfo
 
     ends = {tokenizer.eos_token_id} - {None}
     with suppress(InputError):
-        info = ConfigFacts.without_weights(tokenizer.name_or_path, engine.trust_remote_code)
+        info = ConfigInfo.without_weights(tokenizer.name_or_path, engine.trust_remote_code)
         ends |= info.end_tokens
     return frozenset(token for token in ends if token < len(tokenizer))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hotpate.accounting.ledger import Account, Run, Sparing
+from hotpate.accounting.ledger import Account, HeadroomAccount, Run
 from hotpate.accounting.usage import RunEntry
 from hotpate.decoding.cohort import Cohort
 from hotpate.decoding.loop import write_records
@@ -166,7 +166,7 @@ class Job:
             )
             account: Account = self.run.cohort_account(number)
             if self.plan.student:
-                account = Sparing(account, self.plan.student.selection.cost)
+                account = HeadroomAccount(account, self.plan.student.selection.cost)
             session = mechanism.open(account, self.noise)
         return Cohort(
             number=number,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from hotpate.teachers.backends.local.loading import ConfigFacts
+from hotpate.teachers.backends.local.loading import ConfigInfo
 from hotpate.teachers.backends.protocol import Capacity, Request
 from hotpate.teachers.backends.reductions import Floats, Reduced
 from hotpate.teachers.prompts.tokens import Tokens
@@ -16,7 +16,7 @@ from hotpate.training.gradients import keeps_units_apart
 Text = tuple[int, ...]
 
 
-class TunedBackend(ConfigFacts):
+class TunedBackend(ConfigInfo):
     """It keeps the cache of its last call, which serves the next if that goes on from it."""
 
     reductions = ()

@@ -13,7 +13,7 @@ from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import load_tokenizer
 from hotpate.decoding.progress import Progress
 from hotpate.errors import SettingsError
-from hotpate.teachers.backends.local.loading import ConfigFacts, choose_device, load_model
+from hotpate.teachers.backends.local.loading import ConfigInfo, choose_device, load_model
 from hotpate.training.examples import fit, logits_of
 from hotpate.training.transfer import divergence
 
@@ -49,7 +49,7 @@ def distil(
     )
     tokenizer = load_tokenizer(engine, engine.model)
     tokens = tokenizer.encode(text, verbose=False)
-    width = min(_TOKENS, ConfigFacts(large.config, large.generation_config).context_length)
+    width = min(_TOKENS, ConfigInfo(large.config, large.generation_config).context_length)
     if len(tokens) < width:
         raise SettingsError(f"--public-text must hold {width} tokens or more")
     small = with_fewer_layers(large.eval(), layers or max(1, large.config.num_hidden_layers // 2))

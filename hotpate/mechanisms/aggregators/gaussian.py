@@ -102,9 +102,9 @@ class GaussianSession(Session):
         self.mechanism, self.noise, self._steps = mechanism, noise, Steps(mechanism, account)
 
     def release(self, result: Histogram, step: Step) -> Answer:
-        return self.mechanism.answer(partial(self._look, result), step, self.noise)
+        return self.mechanism.answer(partial(self._noisy_counts, result), step, self.noise)
 
-    def _look(self, histogram: Histogram) -> Scores:
+    def _noisy_counts(self, histogram: Histogram) -> Scores:
         self._steps.charge()
         return self.mechanism.add_noise(histogram.counts, self.noise)
 

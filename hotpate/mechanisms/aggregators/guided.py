@@ -15,7 +15,7 @@ from hotpate.teachers.backends.reductions import Floats
 
 SIGNAL_EVIDENCE = 20
 SIGNAL_EVIDENCE_AFTER_REPEATS = 2000  # repeats then add under 1% to false signals
-MOST_LOOKS = 16
+MOST_ATTEMPTS_PER_VOTE = 16
 CLEAR = 0.95  # stop repeating a vote once the top token is the winner with this probability
 
 

@@ -65,7 +65,7 @@ class FreeRepeats(GaussianSession):
         def noisy_vote() -> Scores:
             if next(earlier_votes):
                 return self.mechanism.add_noise(result.counts, self.noise)
-            return self._look(result)
+            return self._noisy_counts(result)
 
         return self.mechanism.answer(noisy_vote, step, self.noise)
 

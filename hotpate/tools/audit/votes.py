@@ -18,7 +18,7 @@ from hotpate.accounting.errors import BudgetExhausted
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators.gaussian import Gaussian
-from hotpate.mechanisms.aggregators.guided import MOST_LOOKS
+from hotpate.mechanisms.aggregators.guided import MOST_ATTEMPTS_PER_VOTE
 from hotpate.mechanisms.aggregators.targeted import Block, Sparse
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.protocol import Mechanism, Session, Step
@@ -89,7 +89,7 @@ def attack_repeats(settings: Settings, fault: str | None, noise: Noise) -> Attac
     if fault == FREE_REPEATS and not isinstance(mechanism, Gaussian):
         raise SettingsError(f"the fault {fault} needs --aggregator guided")
     opened = partial(FreeRepeats, mechanism) if fault == FREE_REPEATS else mechanism.open
-    step = Step(spare_attempts=MOST_LOOKS - 1, has_teachers=True)
+    step = Step(spare_attempts=MOST_ATTEMPTS_PER_VOTE - 1, has_teachers=True)
 
     def trial(histogram: Histogram) -> int:
         return _score(opened(Meter(cap), noise), histogram, step)

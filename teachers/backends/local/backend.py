@@ -29,7 +29,7 @@ from . import fast_path, general_path
 from .comparison import PREFIXES, SHARED, gives_same_bits
 from .ensemble import ModelPath, SharedStart, TorchEnsemble
 from .linear import can_quantize
-from .loading import ConfigFacts, cache_allowance, is_out_of_memory, usual_allowance
+from .loading import ConfigInfo, cache_allowance, is_out_of_memory, usual_allowance
 from .prefix_tree import Prefix
 from .row_wise import is_reduced_precision
 from .votes import clipped_sum, digests, drawn_tokens, scores_of, top_tokens, top_tokens_with_min_p
@@ -50,7 +50,7 @@ def supports_int8(model: PreTrainedModel) -> bool:
     return fast_path.supports(model) and can_quantize(model)
 
 
-class TransformersBackend(ConfigFacts):
+class TransformersBackend(ConfigInfo):
     """Runs teachers on `model`, which it modifies and the caller must not use afterwards.
 
     `memory_limit` bounds the bytes of a cohort's caches. Given public `calibration` tokens, the

@@ -138,7 +138,7 @@ def _context_length(config: Any) -> int:
     return int(getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT)
 
 
-class ConfigFacts:
+class ConfigInfo:
     """A model's vocabulary size, context length and end tokens, read from its configuration."""
 
     def __init__(self, config: Any, generation_config: Any) -> None:
