@@ -16,16 +16,14 @@ from hotpate.run.conforming import Conformer
 from hotpate.run.reading import read
 from hotpate.student.sampling import public_texts
 from hotpate.student.settings import settings_like
-from hotpate.teachers.backends.local.embedder import Embedder
 from hotpate.teachers.data.records import Data, Record
 from hotpate.teachers.errors import InputError
-from hotpate.tools.evaluation.measures import Corpus, copies, utility, variety
+from hotpate.tools.evaluation import scorer
+from hotpate.tools.evaluation.scorer import Corpus
 from hotpate.tools.fields import compared
 
-_REAL_SAMPLES = 10
 _MOST_REAL = 10_000  # texts to embed from a file
-_MOST_PUBLIC = 500
-_SECOND_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
+_MOST_PUBLIC = 500  # texts for the public prompt to write
 
 Labelled = list[tuple[str, str | None]]
 
@@ -48,70 +46,75 @@ def compare(
         raise SettingsError(f"{directory} holds no records; there is nothing to evaluate")
     shaping = ("temperature", "guidance", "min_p", "novelty")
     settings = settings_like(released.receipt, given, *shaping)
-    if released.receipt.aggregator == "blend" or released.receipt.training:  # these have the list
-        settings = settings.but(aggregator="blend")
+    if released.receipt.aggregator == "blend" or released.receipt.training:
+        settings = settings.but(aggregator="blend")  # for blend's template, which such runs used
     if released.receipt.generation.template == "custom" and not settings.prompt.template:
         raise SettingsError("the run had a template of its own; pass it with --template")
     if settings.data.label_column and not settings.data.labels:
         raise SettingsError("the run has no labels; leave out --label-column")
-    own = released.labelled(released.records)
+    synthetic = released.labelled(released.records)
     held_out = _as_words(real_texts := _read(real, settings, released, "--real"), settings)
-    secret = None
+    private_records = None
     if private is not None:
-        secret = _as_words(_read(private, settings, released, "--private"), settings)
+        private_records = _as_words(_read(private, settings, released, "--private"), settings)
 
-    judge = settings.engine.embedder
-    if judge == released.receipt.generation.embedder and "embedder" not in given:
-        judge = _SECOND_EMBEDDER  # the one that sorted the data would flatter the records
-    rng, embed = np.random.default_rng(0), Embedder(judge, settings.engine.device)
+    embedder = settings.engine.embedder
+    if embedder == released.receipt.generation.embedder and "embedder" not in given:
+        embedder = scorer.SECOND_EMBEDDER
+    rng, embed = np.random.default_rng(0), scorer.Embedder(embedder, settings.engine.device)
     test, pool = (
         Corpus.of([records[i] for i in rng.permutation(len(records))[:_MOST_REAL]], embed)
-        for records in (held_out, secret or [])
+        for records in (held_out, private_records or [])
     )
-    if secret is None:  # real text to train on comes from one half of the file
+    if private_records is None:  # real text to train on comes from one half of the file
         order = np.argsort(test.labels, kind="stable")
         test, pool = test[order[::2]], test[order[1::2]]
-    corpora = {"synthetic": Corpus.of(_as_words(own, settings), embed)}
+    corpora = {"synthetic": Corpus.of(_as_words(synthetic, settings), embed)}
     if missing := set(corpora["synthetic"].labels) - {""} - (set(pool.labels) & set(test.labels)):
         raise SettingsError(f"too few real records have the label {str(min(missing))!r}; add some")
     if released.expanded:
-        both = own + released.labelled(released.expanded)
+        both = synthetic + released.labelled(released.expanded)
         corpora["expanded"] = Corpus.of(_as_words(both, settings), embed)
-    samples = [pool.sample_like(corpora["synthetic"], rng) for _ in range(_REAL_SAMPLES)]
+    samples = scorer.real_samples(pool, corpora["synthetic"].labels, rng)
     corpora["real"] = samples[0]
     corpora["public"] = Corpus.of(_public_records(released, settings, quiet), embed)
 
     figures = {}
     for name, corpus in corpora.items():
-        each = [utility(c, test) | variety(c) for c in (samples if name == "real" else [corpus])]
-        figures[name] = {"records": len(corpus), **{key: _mean(each, key) for key in each[0]}}
-        if secret is not None:
-            # Real text that was held out shows how often a like text occurs by chance.
-            texts = [record["text"] for record in secret]
-            figures[name] |= copies(test if name == "real" else corpus, texts)
+        scored = samples if name == "real" else [corpus]
+        scores = [scorer.score(sample, test) for sample in scored]
+        figures[name] = {"records": len(corpus), **_means(scores)}
+        if private_records is not None:
+            # Real text that was held out shows how often a text is repeated by chance.
+            texts = [record["text"] for record in private_records]
+            figures[name] |= _means([scorer.copies(test if name == "real" else corpus, texts)])
     return Comparison(
-        corpora, test, figures, judge, released.receipt, _shape_figures(released, real_texts)
+        corpora, test, figures, embedder, released.receipt, _shape_figures(released, real_texts)
     )
 
 
-def _mean(figures: list[dict[str, float | None]], key: str) -> float | None:
-    values = [value for each in figures if (value := each[key]) is not None]
-    return float(np.mean(values)) if values else None
+def _means(samples: list[scorer.Scores]) -> dict[str, float | None]:
+    """One number for each measure: its mean over the samples to which it applies."""
+    means = {}
+    for name in samples[0]:
+        values = [np.mean(value) for scores in samples if (value := scores[name]) is not None]
+        means[name] = float(np.mean(values)) if values else None
+    return means
 
 
 def _read(data: Data, settings: Settings, released: Released, flag: str) -> Labelled:
-    """Columns that the user does not name are the run's, or else `text` and `label`."""
-    made, given = released.receipt.generation, settings.data
+    """Reads the columns that the user names, or else the run's, or else `text` and `label`."""
+    run_options, given = released.receipt.generation, settings.data
 
-    def under(text: str | None, label: str | None) -> list[Record]:
+    def read_columns(text: str | None, label: str | None) -> list[Record]:
         label = (given.label_column or label or "label") if given.labels else None
         named = settings.but(text_column=given.text_column or text, label_column=label)
         return read(data, named).records
 
     try:
-        records = under(made.text_column, made.label_column)
+        records = read_columns(run_options.text_column, run_options.label_column)
     except InputError:
-        records = under(None, None)
+        records = read_columns(None, None)
     if len(records) < 2:
         raise SettingsError(f"{flag} holds too few records of the run's kind; check the file")
     return [(record.text, record.label) for record in records]
@@ -132,11 +135,11 @@ def _as_words(texts: Labelled, settings: Settings) -> Records:
 
 
 def _shape_figures(released: Released, real: Labelled) -> dict[str, Any]:
-    shape, own = released.layout.shape, [t for t, _ in released.labelled(released.records)]
+    shape = released.layout.shape
     if shape.is_line:
         return {}
-    conformed = Conformer(shape)
+    texts, conformed = [text for text, _ in released.labelled(released.records)], Conformer(shape)
     return {
-        "valid": sum(conformed(text) is not None for text in own) / len(own),
-        "fields": compared(own, [text for text, _ in real], shape),
+        "valid": sum(conformed(text) is not None for text in texts) / len(texts),
+        "fields": compared(texts, [text for text, _ in real], shape),
     }

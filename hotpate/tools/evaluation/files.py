@@ -23,11 +23,9 @@ def evaluate(
     quiet: bool,
     given: dict[str, Any],
 ) -> tuple[dict[str, Any], str]:
-    """As JSON values, and in words."""
-    from hotpate.tools.evaluation import (  # import torch, scikit-learn and matplotlib
-        comparison,
-        report,
-    )
+    """Returns the figures as JSON values and as a table, and writes the report to `out`."""
+    # These import torch, scikit-learn and matplotlib, which `import hotpate` must not.
+    from hotpate.tools.evaluation import comparison, report
 
     warning = None if real_is_public and private is None else PRIVATE_DATA
     if warning and out and out.resolve().is_relative_to(Path(directory).resolve()):
@@ -36,12 +34,12 @@ def evaluate(
         )
     check_unused(out, () if may_replace else (PAGE, _FIGURES))
     found = comparison.compare(directory, real, private, quiet, **given)
-    facts = report.as_json(found, warning)
+    figures = report.as_json(found, warning)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
-        figures = (json.dumps(facts, indent=2) + "\n").encode()
-        for name, content in ((PAGE, report.as_page(found, warning)), (_FIGURES, figures)):
+        saved = (json.dumps(figures, indent=2) + "\n").encode()
+        for name, content in ((PAGE, report.as_page(found, warning)), (_FIGURES, saved)):
             (out / name).unlink(missing_ok=True)
             (out / name).touch(mode=0o600 if warning else 0o666)
             (out / name).write_bytes(content)
-    return facts, report.as_words(found, warning)
+    return figures, report.as_words(found, warning)

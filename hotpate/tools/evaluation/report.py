@@ -18,7 +18,7 @@ _NAMES = {
     "real": ("real text", "#0072b2"),
     "public": ("public prompt", "#999999"),
 }
-_ENOUGH = 100  # records, for a share to be within 10 points
+_ENOUGH_RECORDS = 100  # for a share to be within 10 points
 _SAMPLES = 12
 _MOST_DOTS = 1500
 
@@ -60,7 +60,7 @@ _MEASURES = {
 
 def as_json(comparison: Comparison, warning: str | None) -> dict[str, Any]:
     figures = comparison.figures
-    real, own = figures["real"]["accuracy"], figures["synthetic"]["accuracy"]
+    real, synthetic = figures["real"]["accuracy"], figures["synthetic"]["accuracy"]
     return {
         "uses_private_data": warning is not None,
         "warning": warning,
@@ -70,7 +70,7 @@ def as_json(comparison: Comparison, warning: str | None) -> dict[str, Any]:
         **comparison.shape,
         "embedder": comparison.embedder,
         "held_out_records": len(comparison.test),
-        "accuracy_gap": None if real is None or own is None else real - own,
+        "accuracy_gap": None if real is None or synthetic is None else real - synthetic,
         **figures,
     }
 
@@ -78,7 +78,7 @@ def as_json(comparison: Comparison, warning: str | None) -> dict[str, Any]:
 def _too_few(comparison: Comparison) -> str | None:
     sizes = {"synthetic": len(comparison.corpora["synthetic"]), "held-out": len(comparison.test)}
     kind = min(sizes, key=sizes.__getitem__)
-    if sizes[kind] >= _ENOUGH:
+    if sizes[kind] >= _ENOUGH_RECORDS:
         return None
     return (
         f"Too few to judge: with {sizes[kind]} {kind} records, "
@@ -100,13 +100,14 @@ def _fields(comparison: Comparison) -> list[tuple[str, str, str, str]]:
     ]
 
 
+def _cell(value: float | None, measure: _Measure) -> str:
+    return "" if value is None else format(value, measure.format)
+
+
 def _rows(comparison: Comparison) -> list[tuple[_Measure, list[str]]]:
     columns = comparison.figures.values()
     return [
-        (
-            measure,
-            ["" if each[key] is None else format(each[key], measure.format) for each in columns],
-        )
+        (measure, [_cell(column[key], measure) for column in columns])
         for key, measure in _MEASURES.items()
         if comparison.figures["synthetic"].get(key) is not None
     ]
@@ -116,8 +117,8 @@ def as_words(comparison: Comparison, warning: str | None) -> str:
     table = [("", [_NAMES[name][0] for name in comparison.figures])]
     table += [(measure.title, cells) for measure, cells in _rows(comparison)]
     lines = [f"{title:<21}" + "".join(f"{cell:>15}" for cell in cells) for title, cells in table]
-    for name, distance, own, real in _fields(comparison):
-        lines += [f"{name}: {distance} apart in total variation", f"  synthetic  {own}"]
+    for name, distance, synthetic, real in _fields(comparison):
+        lines += [f"{name}: {distance} apart in total variation", f"  synthetic  {synthetic}"]
         lines.append(f"  real text  {real}")
     words = "\n".join([*filter(None, [warning]), *_remarks(comparison), *lines])
     return printable(words)
@@ -136,7 +137,7 @@ def _bars(figure: Figure, comparison: Comparison) -> None:
     figure.legend(loc="outside right center", frameon=False)
 
 
-def _shapes(figure: Figure, comparison: Comparison) -> None:
+def _meaning_and_length(figure: Figure, comparison: Comparison) -> None:
     places, lengths = figure.subplots(1, 2)
     real = comparison.test[:_MOST_DOTS]
     centre = real.vectors.mean(axis=0)
@@ -158,13 +159,13 @@ def _shapes(figure: Figure, comparison: Comparison) -> None:
 
 def as_page(comparison: Comparison, warning: str | None) -> bytes:
     plots = []
-    for draw, height in ((_bars, 3.2), (_shapes, 4)):
+    for draw, height in ((_bars, 3.2), (_meaning_and_length, 4)):
         draw(figure := new_figure(10, height, warning), comparison)
         plots.append(image(figure, "svg", warning))
     samples, released = {}, len(comparison.corpora["synthetic"])
     for name, corpus in comparison.corpora.items():
-        own = corpus[released:] if name == "expanded" else corpus
-        some = own[np.random.default_rng(0).permutation(len(own))[:_SAMPLES]]
+        shown = corpus[released:] if name == "expanded" else corpus
+        some = shown[np.random.default_rng(0).permutation(len(shown))[:_SAMPLES]]
         title = name if name == "expanded" else _NAMES[name][0]
         samples[title] = sorted(zip(some.labels.tolist(), some.texts, strict=True))
     return render(

@@ -5,7 +5,7 @@ import pytest
 from known_run import saved
 from scipy.linalg import sqrtm
 
-from hotpate.tools.evaluation.measures import frechet
+from hotpate.tools.evaluation.scorer import frechet
 
 pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
 
@@ -15,16 +15,22 @@ def test_the_output_stands_between_real_text_and_the_public_prompt(cli, released
     assert cli("expand", released, "--num-records=4", "--quiet")[0] == 0
     flags = ("--real", real, "--private", tmp_path / "private.jsonl", "--seed=0", "--dtype=float32")
     status, out, _ = cli("evaluate", released, *flags, "--json")
-    facts = json.loads(out)
-    own, public = facts["synthetic"], facts["public"]
-    assert (status, facts["uses_private_data"], facts["expanded"]["records"]) == (0, True, 12)
-    assert own["accuracy"] > 0.9 > public["accuracy"]
-    assert facts["accuracy_gap"] == pytest.approx(facts["real"]["accuracy"] - own["accuracy"])
-    assert own["closeness"] > public["closeness"] + 0.3
-    assert own["coverage"] > public["coverage"] + 0.3
-    assert own["frechet"] < public["frechet"] - 0.3
-    assert own["mauve"] > public["mauve"]
-    assert (own["exact_copies"], public["near_copies"], own["distinct"]) == (2 / 8, 0, 1)
+    figures = json.loads(out)
+    synthetic, public = figures["synthetic"], figures["public"]
+    assert (status, figures["uses_private_data"], figures["expanded"]["records"]) == (0, True, 12)
+    assert synthetic["accuracy"] > 0.9 > public["accuracy"]
+    assert figures["accuracy_gap"] == pytest.approx(
+        figures["real"]["accuracy"] - synthetic["accuracy"]
+    )
+    assert synthetic["closeness"] > public["closeness"] + 0.3
+    assert synthetic["coverage"] > public["coverage"] + 0.3
+    assert synthetic["frechet"] < public["frechet"] - 0.3
+    assert synthetic["mauve"] > public["mauve"]
+    assert (synthetic["exact_copies"], public["near_copies"], synthetic["distinct"]) == (
+        2 / 8,
+        0,
+        1,
+    )
     page = (tmp_path / "run.evaluation/evaluation.html").read_text()
     assert "PRIVATE DATA" in page
     assert "&lt;script&gt;refill" in page
