@@ -8,7 +8,8 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/hotpate demo
 
-# DATA is a folder with BANKING77's train.csv and test.csv. ARGS go to the script.
+# DATA is a folder of datasets (see scripts/benchmarks/quality.py), or BANKING77's folder.
+# ARGS go to the script.
 NEEDS_DATA = @test -n "$(DATA)" || { echo "usage: make $@ DATA=FOLDER" >&2; exit 2; }
 
 bench: $(READY)

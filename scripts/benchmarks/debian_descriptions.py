@@ -5,6 +5,7 @@
 The label is the package's section. Each source package gives one text, since its binaries often
 share a wording, and each section has about as many as a BANKING77 intent. FILE is the archive's
 Translation-fr, which `apt-get update -o Acquire::Languages=fr` fetches. Its texts go in DIR/fr.
+quality.py finds DIR if it is named debian and lies in its --data.
 """
 
 import argparse
@@ -47,10 +48,11 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--french", type=Path)
     arguments, packages = parser.parse_args(), _stanzas(sys.stdin.read())
-    _write(packages, {each["Package"]: each["Description"] for each in packages}, arguments.out)
+    english = {package["Package"]: package["Description"] for package in packages}
+    _write(packages, english, arguments.out)
     if arguments.french:
         stanzas = _stanzas(arguments.french.read_text(encoding="utf-8"))
-        french = {each["Package"]: each["Description-fr"] for each in stanzas}
+        french = {stanza["Package"]: stanza["Description-fr"] for stanza in stanzas}
         _write(packages, french, arguments.out / "fr")
 
 

@@ -1,167 +1,205 @@
-"""Hot PATE against cold PATE and blend (`rival`) at equal ε, on BANKING77 and on mixed data.
+"""How good is the synthetic text, beside what no data gives and what real records give?
 
-    python scripts/benchmarks/quality.py --data DIR --out DIR [--only 'guided-8-*'] [--json]
+    python scripts/benchmarks/quality.py --data DIR [--only 'dbpedia-4-*'] [--list] [--json]
 
---labels and --describe fit it to other data with the columns `text` and `category`.
-No run has topics; compare.py has those.
-Each run is a part with a folder in --out. Finished parts are kept, and unfinished ones resumed.
-The report covers the parts that are there. The scores use real data freely, and are not private.
+DIR holds any of the folders banking77, dbpedia, e2e, mts_notes, wikimovies and debian, or is
+BANKING77's folder itself. debian_descriptions.py makes debian, and `make .venv-peers/.ready`
+installs the peers.
+
+A part is one run, named TASK-EPSILON-WRITER, and has a folder in --out. Finished parts are kept,
+stopped ones are resumed, and refused ones are tried again. The report covers all the parts in
+--out, and its JSON is {task: {row: {measure: value}}}. It reads real data, and is not private.
 """
 
 import argparse
 import json
-import math
 import subprocess
 import sys
+import time
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
-from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from quality_data import INTENTS, Dataset
+from quality_figures import Figures, Judge
+from quality_tasks import Options, Task, read_lines, tasks_in
 
 import hotpate
+from hotpate.tools.evaluation.scorer import SECOND_EMBEDDER
 
-METHODS = ("guided", "rival", "argmax", "between", "gnmax", "classic")
-MIXED = ("clusters", "guided", "rival", "weighted", "argmax", "gnmax")
-RECORDS = {"hidden": 48, "shown": 24}
-MIXED_RECORDS, EXPANDED_RECORDS, CLUSTERS = 20, 96, 16
-MIXED_TOKENS = 12  # enough to tell a record's kind, and few enough for `weighted` to afford
-# Any other method is the aggregator of that name.
-VARIANTS: dict[str, dict[str, Any]] = {
-    "clusters": {"aggregator": "guided", "clusters": CLUSTERS},
-    "rival": {"aggregator": "blend"},
-    "classic": {"aggregator": "gnmax", "guidance": 1, "min_p": 0, "novelty": 0},
-}
+DELTA = 1e-6
+BASELINES = ("no_data", "real")
+_HERE = Path(__file__).resolve().parent
+
+Rows = dict[str, Figures]
 
 
-def write(method: str, data: Any, out: Path, **options: Any) -> None:
-    """Leaves synthetic.jsonl in `out`, or refused.txt with the reason."""
-    try:
-        chosen = VARIANTS.get(method, {"aggregator": method})
-        options |= {"method": "teachers", "at_cap": "cut"}
-        hotpate.generate(data, out=out, resume=True, unit="row", topics="off", **chosen, **options)
-    except ValueError as refusal:
-        if "this run's budget" not in str(refusal) and "cannot write" not in str(refusal):
-            raise
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "refused.txt").write_text(str(refusal))
+class Benchmark:
+    """Runs the parts of one task. Each leaves its rows of figures in figures.json."""
+
+    def __init__(self, name: str, task: Task, arguments: argparse.Namespace) -> None:
+        self._name, self._task, self._arguments = name, task, arguments
+        self._judge = Judge(task, arguments.embedder, arguments.out / "embeddings")
+
+    def run(self, row: str) -> None:
+        saved = self._saved(row)
+        if saved and "refused" not in saved[row]:
+            return
+        print(f"Running {self._folder(row).name}", file=sys.stderr)
+        self._folder(row).mkdir(exist_ok=True)
+        rows = {row: self._judge.real_figures()} if row == "real" else self._write_and_score(row)
+        (partial := self._folder(row) / "figures.partial").write_text(json.dumps(rows))
+        partial.replace(partial.with_suffix(".json"))
+
+    def rows(self) -> Rows:
+        """Those of all the parts that have been run."""
+        parts = map(self._saved, (*self._task.runs, *BASELINES))
+        return {row: figures for saved in parts for row, figures in saved.items()}
+
+    def _folder(self, row: str) -> Path:
+        return Path(self._arguments.out, f"{self._name}-{row}")
+
+    def _saved(self, row: str) -> Rows:
+        path = self._folder(row) / "figures.json"
+        return dict(json.loads(path.read_text())) if path.exists() else {}
+
+    def _options(self, row: str) -> Options:
+        task, arguments = self._task, self._arguments
+        options = task.options | (task.no_data if row == "no_data" else task.runs[row])
+        options |= {"model": arguments.model, "delta": DELTA}
+        if arguments.num_records:
+            options["num_records"] = arguments.num_records
+        if "epochs" not in options:  # a model cannot be trained in int8
+            options["dtype"] = arguments.dtype
+        return options
+
+    def _write_and_score(self, row: str) -> Rows:
+        options, out = self._options(row), self._folder(row) / "run"
+        if earlier := options.get("start_from"):
+            self.run(earlier)
+            options["start_from"] = self._folder(earlier) / "run"
+        write = write_by_peer if "peer" in options else write_by_hotpate
+        try:
+            about_run = write([] if row == "no_data" else self._task.private, out, options)
+        except ValueError as refusal:
+            if row == "no_data":  # no budget refuses this run, so a setting is wrong
+                raise
+            return {row: {"refused": str(refusal)}}
+        records = read_lines(out / "synthetic.jsonl")
+        if len(records) < 2:
+            return {row: {"refused": "fewer than two records were finished"}}
+        rows = {row: self._judge.synthetic_figures(records) | about_run}
+        seeds = [record for record in records if record.get("source") == "teachers"]
+        if 1 < len(seeds) < len(records):
+            rows[f"{row}_seeds"] = self._judge.synthetic_figures(seeds)
+        return rows
 
 
-def write_expanded(source: Path, out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    (source / "expanded.jsonl").unlink(missing_ok=True)
-    words = ["expand", str(source), f"--num-records={EXPANDED_RECORDS}"]
-    subprocess.run([sys.executable, "-m", "hotpate", *words], stdout=sys.stderr, check=True)
-    both = (source / name for name in ("synthetic.jsonl", "expanded.jsonl"))
-    (out / "synthetic.jsonl").write_text("".join(path.read_text() for path in both))
-
-
-def parts(data: Dataset, out: Path, prompt: dict[str, Any]) -> dict[str, Callable[[Path], None]]:
-    same = {**prompt, "max_tokens": 32}
-    found: dict[str, Callable[[Path], None]] = {}
-    for names, epsilon in product(("hidden", "shown"), (8, 4)):
-        options = {
-            **same,
-            "label_column": "label",
-            "labels": data.labels,
-            "num_records": RECORDS[names],
-        }
-        options |= {"hide_labels": names == "hidden", "epsilon": epsilon}
-        for method in METHODS:
-            found[f"{method}-{epsilon}-{names}"] = partial(write, method, data.private, **options)
-        if epsilon == 8:  # with no data and no noise, the public prompt writes
-            by_hand: dict[str, Any] = {
-                "epsilon": math.inf,
-                "records": len(data.labels),
-                "teachers": 1,
-            }
-            found[f"public-{names}"] = partial(write, "guided", [], **options | by_hand)
-        else:
-            found[f"expanded-4-{names}"] = partial(write_expanded, out / f"guided-4-{names}")
-    for method in MIXED:
-        options = {**same, "describe": "Messages", "epsilon": 8, "num_records": MIXED_RECORDS}
-        options["max_tokens"] = MIXED_TOKENS
-        found[f"mixed-{method}"] = partial(write, method, data.mixed, **options)
-    return found
-
-
-def is_done(folder: Path) -> bool:
-    if (receipt := folder / "receipt.json").exists():
-        return bool(json.loads(receipt.read_text())["complete"])
-    is_unfinished = Path(f"{folder}.private").exists()
-    return not is_unfinished and any(folder.glob("*.*"))
-
-
-def score(data: Dataset, folder: Path) -> dict[str, Any]:
-    if (refusal := folder / "refused.txt").exists():
-        return {"refused": refusal.read_text()}
-    records = [json.loads(line) for line in (folder / "synthetic.jsonl").read_text().splitlines()]
-    if not records:
-        return {"refused": "the budget ran out before a record was finished"}
-    return data.minority(records) if folder.name.startswith("mixed") else data.score(records)
-
-
-def headline(scores: dict[str, dict[str, Any]]) -> dict[str, float | None]:
-    sources = {
-        "on_topic": ("guided-8-hidden", "on_topic"),
-        "distinct": ("guided-8-hidden", "distinct"),
-        "cold_on_topic": ("gnmax-8-hidden", "on_topic"),
-        "classic_on_topic": ("classic-8-hidden", "on_topic"),
-        "rival_on_topic": ("rival-8-hidden", "on_topic"),
-        "accuracy_gap": ("guided-4-hidden", "accuracy_gap"),
-        "rival_accuracy_gap": ("rival-4-hidden", "accuracy_gap"),
-        "minority_share": ("mixed-clusters", "minority_share"),
+def write_by_hotpate(private: list[Any], out: Path, options: Options) -> Figures:
+    """Returns what the run chose, and its processor time since it was last resumed."""
+    began = time.process_time()
+    receipt = hotpate.generate(private, unit="row", out=out, resume=True, **options).receipt
+    return {
+        **{key: receipt[key] for key in ("aggregator", "forced_tokens", "voted_tokens")},
+        "groups": len(receipt["groups"]),
+        "seconds": round(time.process_time() - began),
     }
-    return {name: scores.get(part, {}).get(key, [None])[0] for name, (part, key) in sources.items()}
 
 
-def claim(out: Path, benchmark: dict[str, Any]) -> None:
-    """Kept parts are scored as this benchmark's, so a folder must serve only one."""
-    out.mkdir(parents=True, exist_ok=True)
-    if not (path := out / "benchmark.json").exists():
-        path.write_text(json.dumps(benchmark))
-    elif path.read_text() != json.dumps(benchmark):
-        raise SystemExit(f"{out} holds parts for {path.read_text()}; pass another --out")
+def write_by_peer(private: list[Any], out: Path, options: Options) -> Figures:
+    """Runs the peer's script in the peers' environment. Raises ValueError if it cannot."""
+    if (records := out / "synthetic.jsonl").exists():
+        return {}
+    if not (python := _HERE.parents[1] / ".venv-peers/bin/python").exists():
+        raise ValueError("the peers are not installed; run `make .venv-peers/.ready`")
+    out.mkdir(exist_ok=True)
+    (job := out / "job.json").write_text(json.dumps(options | {"records": private}))
+    script = _HERE / f"peers/{options['peer']}_peer.py"
+    status = subprocess.run([python, script, job, records], stdout=sys.stderr).returncode
+    job.unlink()
+    if status:
+        raise ValueError(f"{script.name} failed with status {status}")
+    return {}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="has train.csv and test.csv")
-    parser.add_argument("--out", type=Path, default=Path("build/quality"))
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--labels", nargs="+", default=INTENTS)
-    parser.add_argument("--describe", default="Customer support messages")
-    parser.add_argument("--template")
-    parser.add_argument("--only", nargs="*", default=["*"], help="patterns of the parts to run")
-    parser.add_argument("--no-report", action="store_true")
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    prompt = {name: getattr(arguments, name) for name in ("model", "describe", "template")}
-    claim(arguments.out, {**prompt, "labels": arguments.labels})
-    data = Dataset(arguments.data, arguments.labels)
-    everything = parts(data, arguments.out, prompt)
-    for pattern, (name, run) in product(arguments.only, everything.items()):
-        if fnmatch(name, pattern) and not is_done(arguments.out / name):
-            run(arguments.out / name)
-    if arguments.no_report:
+def check_folder(arguments: argparse.Namespace) -> None:
+    """Parts are kept from call to call, so one --out must serve only one choice of settings."""
+    names = ("model", "dtype", "embedder", "num_records")
+    settings = json.dumps({name: getattr(arguments, name) for name in names})
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if not (path := arguments.out / "benchmark.json").exists():
+        path.write_text(settings)
+    elif path.read_text() != settings:
+        raise SystemExit(f"{arguments.out} holds parts for {path.read_text()}; pass another --out")
+
+
+def _cell(figure: Any) -> str:
+    if isinstance(figure, list):
+        return "{:.2f} ({:.2f} to {:.2f})".format(*figure)
+    return f"{figure:.2f}" if isinstance(figure, float) else str(figure)
+
+
+def print_tables(task: str, rows: Rows) -> None:
+    for row in (row for row in rows if row not in BASELINES):
+        print(f"\n{task}-{row}")
+        if "refused" in rows[row]:
+            print(f"  refused: {rows[row]['refused']}")
+            continue
+        print(f"{'':<24}{'this run':<26}{'no data':<26}real records")
+        for measure in rows[row]:
+            cells = (_cell(rows.get(name, {}).get(measure, "")) for name in (row, *BASELINES))
+            print(f"  {measure:<22}" + "".join(f"{cell:<26}" for cell in cells).rstrip())
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--data", type=Path, required=True)
+    add("--out", type=Path, default=Path("build/quality"))
+    add("--only", nargs="*", default=["*"], help="patterns of the parts to run; with none, report")
+    add("--list", action="store_true", help="print the names of those parts, and run nothing")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M")
+    add("--dtype", help="of the teachers and the student (default: hotpate's)")
+    add("--embedder", default=SECOND_EMBEDDER, help="for the scores alone")
+    add("--num-records", type=int, help="for a quick trial, in place of each part's number")
+    add("--json", action="store_true")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = parse_arguments(argv)
+    if not (tasks := tasks_in(arguments.data)):
+        raise SystemExit(f"{arguments.data} holds none of the datasets; --help names them")
+    parts = {f"{name}-{row}": (name, row) for name, task in tasks.items() for row in task.runs}
+    chosen: dict[str, tuple[str, str]] = {}
+    for pattern in arguments.only:
+        if not (matches := {part: parts[part] for part in parts if fnmatch(part, pattern)}):
+            raise SystemExit(f"no part for this data matches {pattern}; --list names them")
+        chosen |= matches
+    if arguments.list:
+        print("\n".join(chosen))
         return
-    done = [name for name in everything if is_done(arguments.out / name)]
-    scores = {name: score(data, arguments.out / name) for name in done}
-    scores["real"] = data.score_real(RECORDS["hidden"])
+
+    check_folder(arguments)
+    benchmarks = {}
+    for name, task in tasks.items():
+        if arguments.num_records:
+            task = replace(task, options=task.options | {"num_records": arguments.num_records})
+        benchmarks[name] = Benchmark(name, task, arguments)
+    with warnings.catch_warnings(action="ignore"):
+        for name, chosen_row in chosen.values():
+            for row in (*BASELINES, chosen_row):
+                benchmarks[name].run(row)
+
+    report = {name: rows for name, benchmark in benchmarks.items() if (rows := benchmark.rows())}
     if arguments.json:
-        print(json.dumps({**headline(scores), "parts": scores}, indent=2))
+        print(json.dumps(report, indent=2))
         return
-    for name, figures in scores.items():
-        cells = (
-            f"{key} " + ("{:.0%} ({:.0%} to {:.0%})".format(*x) if isinstance(x, tuple) else str(x))
-            for key, x in figures.items()
-        )
-        print(f"{name:<19}{'; '.join(cells)}")
+    for name, rows in report.items():
+        print_tables(name, rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Scripts use hotpate as any other program would."""
+"""Scripts use hotpate as any other program would, but for the scorer behind `evaluate`."""
 
 import ast
 import re
@@ -8,9 +8,10 @@ import pytest
 
 import hotpate
 import hotpate.mechanisms
+from hotpate.tools.evaluation import scorer
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
-MODULES = {module.__name__: module for module in (hotpate, hotpate.mechanisms)}
+MODULES = {module.__name__: module for module in (hotpate, hotpate.mechanisms, scorer)}
 PUBLIC = {f"{prefix}.{name}" for prefix, module in MODULES.items() for name in module.__all__}
 
 
@@ -36,14 +37,14 @@ def is_allowed(name):
     return not is_hotpates or name in MODULES or name in PUBLIC or owner in PUBLIC
 
 
-def trespasses(source):
+def private_names(source):
     names = (name for node in ast.walk(ast.parse(source)) for name in dotted_names(node))
     return [name for name in names if not is_allowed(name)]
 
 
 @pytest.mark.parametrize("path", sorted(SCRIPTS.rglob("*.py")), ids=lambda path: path.name)
 def test_a_script_uses_only_public_names(path):
-    assert trespasses(path.read_text("utf-8")) == []
+    assert private_names(path.read_text("utf-8")) == []
 
 
 @pytest.mark.parametrize(
@@ -53,10 +54,11 @@ def test_a_script_uses_only_public_names(path):
         "from hotpate import run",
         "from hotpate.mechanisms import protocol",
         "from hotpate.decoding.loop import decode",
+        "from hotpate.tools.evaluation.comparison import compare",
         "hotpate.run.job.Job",
         "aggregator._spending",
         "mock.patch('hotpate.run.job.Job')",
     ],
 )
 def test_the_check_finds_a_name_that_is_not_public(source):
-    assert trespasses(source)
+    assert private_names(source)
