@@ -7,26 +7,19 @@ Waits for a disk or for other programs would hide the growth. So times are proce
 thread, and files are kept in memory where the system allows.
 """
 
-import inspect
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 from tiny_model import tiny_options
+from watching import ChargeTimer
 
 import hotpate
-
-# The tiny model ends no sentence. Releases that lack this option always cut.
-_CAN_CUT = "at_cap" in inspect.signature(hotpate.generate).parameters
-_TO_THE_CAP: dict[str, Any] = {"at_cap": "cut"} if _CAN_CUT else {}
 
 COHORTS, LENGTHS = (50, 500), (64, 640)
 _TEACHERS = 16
@@ -40,7 +33,7 @@ class Jobs:
         self._folder, self._options = folder, tiny_options(folder)
 
     def seconds(self, cohorts: int, length: int, **options: Any) -> float:
-        """Of a job in which each cohort writes one record, with one charge for each token."""
+        """The time of a job in which each cohort writes one record, and each token is charged."""
         texts = [f"text {number}" for number in range(cohorts * _TEACHERS)]
         out = Path(tempfile.mkdtemp(dir=self._folder)) / "out"
         began = time.process_time()
@@ -52,7 +45,6 @@ class Jobs:
             num_records=cohorts,
             max_tokens=length,
             max_attempts=length,
-            **_TO_THE_CAP,
             out=out,
             **self._options,
             **options,
@@ -62,25 +54,22 @@ class Jobs:
         return seconds
 
     def tokens(self, lengths: Sequence[int], ledgers: Sequence[Path | None]) -> list[float]:
-        """The jobs take turns, so that a slow spell of the machine hits them alike."""
+        """Seconds a token. The jobs take turns, so that other load slows them alike."""
 
         def token(length: int, ledger: Path | None) -> float:
-            whole, fixed = (self.seconds(1, each, ledger=ledger) for each in (length, 1))
+            whole, fixed = (self.seconds(1, size, ledger=ledger) for size in (length, 1))
             return (whole - fixed) / (length - 1)
 
         rounds = [list(map(token, lengths, ledgers)) for _ in range(_REPEATS)]
         return list(map(statistics.median, zip(*rounds, strict=True)))
 
     def record(self, cohorts: int, ledger: Path) -> float:
-        """It makes `ledger`, and leaves a row in it for each cohort."""
-        words = ["ledger", "init", str(ledger), f"--epsilon={100 * _EPSILON}"]
-        subprocess.run([sys.executable, "-m", "hotpate", *words], check=True, capture_output=True)
+        """Seconds a record. It makes `ledger`, and leaves a row in it for each cohort."""
+        hotpate.create_ledger(ledger, epsilon=100 * _EPSILON)
         fixed = min(self.seconds(1, length=1) for _ in range(_REPEATS))
         return (self.seconds(cohorts, length=1, ledger=ledger) - fixed) / (cohorts - 1)
 
     def charge(self, ledger: Path) -> float:
-        from watching import ChargeTimer
-
         timer = ChargeTimer()
         self.seconds(1, min(LENGTHS), ledger=ledger, aggregator=timer.aggregator())
         return statistics.median(timer.seconds)
@@ -102,12 +91,11 @@ def report() -> str:
         ledgers = [Path(folder) / f"{cohorts}.ledger" for cohorts in COHORTS]
         records = list(map(jobs.record, COHORTS, ledgers))
         charged = jobs.tokens([min(LENGTHS)] * 2, ledgers)
+        charges = list(map(jobs.charge, ledgers))
         lines = [
             _line("a record", COHORTS, "records and cohorts", records),
             _line("a token", LENGTHS, "tokens in the record", jobs.tokens(LENGTHS, [None] * 2)),
             _line("a token with its charge", COHORTS, "rows in the ledger", charged),
+            _line("a charge alone", COHORTS, "rows in the ledger", charges),
         ]
-        if find_spec("hotpate.mechanisms"):  # the lines above also run on releases that lack it
-            charges = list(map(jobs.charge, ledgers))
-            lines.append(_line("a charge alone", COHORTS, "rows in the ledger", charges))
     return "\n".join(lines)

@@ -2,8 +2,8 @@
 
     python scripts/benchmarks/scale.py --data DIR [PART ...]
 
-Each measurement has a process of its own, and imports what it needs there, so that its peak
-memory is its own.
+DIR is as for speed.py. Each measurement runs in a new process, and imports what it needs there, so
+that no other measurement adds to its peak memory.
 """
 
 import argparse
@@ -40,24 +40,20 @@ def _peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def _peak() -> str:
-    return f"peak {_peak_gb():.2f} GB"
-
-
 def teachers(data: Path, count: int) -> str:
     """One record, so that no token is shared, at the default --max-tokens."""
     from speed_engines import Job
-    from speed_job import job_options, texts_of
+    from speed_job import banking77_texts, job_options
 
-    texts = np.random.default_rng(0).permutation(texts_of(data, 2048))[:count].tolist()
+    texts = np.random.default_rng(0).permutation(banking77_texts(data)[:2048])[:count].tolist()
     job = Job(job_options(texts, MODEL, 1))
-    while not job.facts:
+    while not job.summary:
         job.step()
-    each = job.seconds[1:]
-    median = np.median(each)
+    steps = job.seconds[1:]
+    median = np.median(steps)
     return (
         f"{count:,} teachers: {median:.2f} s a token, {1000 * median / count:.2f} ms a teacher, "
-        f"{len(each)} tokens, peak {job.facts['peak_gb']:.2f} GB"
+        f"{len(steps)} tokens, peak {job.summary['peak_gb']:.2f} GB"
     )
 
 
@@ -75,20 +71,23 @@ def array(data: Path) -> str:
         return (probs / torch.empty(50_000).exponential_()).argmax(dim=1)
 
     ours()
-    memory = f"{_peak()} with the array's {probs.nbytes / 1e9:g}"
+    memory = f"peak {_peak_gb():.2f} GB with the array's {probs.nbytes / 1e9:g}"
     pairs = [(_seconds(ours), _seconds(plain)) for _ in range(5)]
-    own, other = map(statistics.median, zip(*pairs, strict=True))
-    return f"10,000 × 50,000: {own:.2f} s against {other:.2f} s, {other / own:.1f} times; {memory}"
+    our_seconds, plain_seconds = map(statistics.median, zip(*pairs, strict=True))
+    return (
+        f"10,000 × 50,000: {our_seconds:.2f} s against {plain_seconds:.2f} s, "
+        f"{plain_seconds / our_seconds:.1f} times; {memory}"
+    )
 
 
 def rows(data: Path, count: int) -> str:
     """A job on a tiny model, stopped at its first cohort."""
+    from speed_job import banking77_texts
     from tiny_model import tiny_options
     from watching import Opened, Stopper
 
     warnings.simplefilter("ignore")
-    with (data / "train.csv").open(newline="", encoding="utf-8") as file:
-        texts = [row["text"] for row in csv.DictReader(file)]
+    texts = banking77_texts(data)
 
     def seconds_for(size: int, folder: Path, epsilon: float) -> float:
         with (path := folder / f"{size}.csv").open("w", newline="", encoding="utf-8") as file:
@@ -149,7 +148,7 @@ PARTS: dict[str, list[Callable[[Path], str]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder with train.csv")
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     arguments = parser.parse_args()
     for measure in (measure for part in arguments.parts for measure in PARTS[part]):

@@ -1,13 +1,14 @@
-"""How fast is `generate`, beside plain transformers, the last release and llama.cpp?
+"""How fast is `generate`, beside plain transformers, llama.cpp and the model's products alone?
 
     python scripts/benchmarks/speed.py --data DIR [--json]
 
-Each engine runs one whole job through `hotpate.generate`. They take turns step by step, with the
-floors and the cached baseline, so that all meet the same moods of a shared machine. The baselines
-run on a sample of the job's own prompts and are scaled, batch for batch. Each figure is the median
-over the repeats. Those at the top of the JSON are the first model's, which alone is set against
-plain transformers. `vs_llama_cpp` needs llama-batched-bench on the PATH, and the figures on the
-release need git's history.
+DIR is BANKING77's folder, or holds it as banking77. Each dtype runs one whole job through
+`hotpate.generate`. The jobs and the baselines take turns step by step, so that other load on the
+machine slows them alike. Plain transformers runs a sample of the job's prompts, with the first
+model only, and its time is scaled up. A "floor" is the time of the model's matrix products alone.
+
+The JSON is {model: {figure: value}}, and a figure is the median over the repeats. The `vs_` figures
+are for the first dtype, and `vs_llama_cpp` needs llama-batched-bench on the PATH.
 """
 
 import argparse
@@ -22,13 +23,13 @@ from typing import Any
 import numpy as np
 import torch
 from speed_baselines import Cached, Floor, Int8Floor, Prompts, recompute, timed
-from speed_engines import Job, llama_cpp_step, released_code
-from speed_job import job_options, prompts_of, texts_of
+from speed_engines import Job, llama_cpp_step
+from speed_job import banking77_texts, job_options, prompts_of
 from transformers import AutoModelForCausalLM
 
 _ON_GPU = torch.cuda.is_available()
 _SAMPLED = 10**6 if _ON_GPU else 32  # teachers that the baselines run
-_STEPS_BETWEEN_TURNS = 3
+_STEPS_BETWEEN_BASELINES = 3
 _DTYPES = ("float32",) if _ON_GPU else ("int8", "float32")  # the default comes first
 
 Figures = dict[str, float]
@@ -38,14 +39,14 @@ class Baselines:
     """The floors, and with `has_plain` also plain transformers, which takes minutes."""
 
     @torch.inference_mode()
-    def __init__(self, plain: Any, prompts: Prompts, has_plain: bool) -> None:
+    def __init__(self, plain: Any, prompts: Prompts, dtypes: list[str], has_plain: bool) -> None:
         kinds = {"float32": Floor, "int8": Int8Floor}
-        self._floors: dict[str, Any] = {each: kinds[each](plain, len(prompts)) for each in _DTYPES}
-        self._turns: dict[str, list[float]] = defaultdict(list)
+        self._floors: dict[str, Any] = {name: kinds[name](plain, len(prompts)) for name in dtypes}
+        self._times: dict[str, list[float]] = defaultdict(list)
         self._has_plain = has_plain
         if not has_plain:
             return
-        # Neighbours in length, as in each batch of the whole cohort, around its mean length.
+        # A batch of the whole cohort has prompts of like length. This one is near the mean.
         ordered = sorted(prompts, key=len)
         middle = int(np.searchsorted(list(map(len, ordered)), np.mean(list(map(len, prompts)))))
         sample = ordered[max(0, middle - _SAMPLED // 2) :][:_SAMPLED]
@@ -54,7 +55,7 @@ class Baselines:
         self._time("cached_prefill", self._scale, lambda: self._cached.fill(sample))
 
     def _time(self, name: str, scale: float, work: Any) -> None:
-        self._turns[name].append(scale * timed(work))
+        self._times[name].append(scale * timed(work))
 
     @torch.inference_mode()
     def step(self) -> None:
@@ -62,91 +63,82 @@ class Baselines:
             self._time(f"{dtype}_floor", 1, floor.step)
         if self._has_plain:
             self._time("cached_step", self._scale, lambda: self._cached.step(100))
-            if len(self._turns["cached_step"]) % 12 == 0:
+            if len(self._times["cached_step"]) % 12 == 0:
                 self._cached.crop()
 
     def seconds(self) -> Figures:
-        return {name: statistics.median(each) for name, each in self._turns.items()}
+        return {name: statistics.median(times) for name, times in self._times.items()}
 
 
-def repeat(
-    plain: Any, prompts: Prompts, options: dict[str, Any], folder: Path, has_plain: bool
-) -> Figures:
-    jobs = {dtype: Job(options | {"dtype": dtype}) for dtype in _DTYPES}
-    if code := released_code(folder):
-        jobs["release"] = Job(options, code)
-    baselines, steps = Baselines(plain, prompts, has_plain), 0
-    while running := [job for job in jobs.values() if not job.facts]:
+def run_once(model: str, plain: Any, texts: list[str], arguments: argparse.Namespace) -> Figures:
+    prompts, options = prompts_of(texts, model), job_options(texts, model, arguments.records)
+    jobs = {dtype: Job(options | {"dtype": dtype}) for dtype in arguments.dtype}
+    baselines = Baselines(plain, prompts, arguments.dtype, has_plain=model == arguments.model[0])
+    steps = 0
+    while running := [job for job in jobs.values() if not job.summary]:
         for job in running:
             job.step()
-        if steps % _STEPS_BETWEEN_TURNS == 0:
+        if steps % _STEPS_BETWEEN_BASELINES == 0:
             baselines.step()
         steps += 1
-    seconds, engines = baselines.seconds(), {name: job.figures() for name, job in jobs.items()}
-    usual = engines[_DTYPES[0]]
-    lengths = round(statistics.mean(map(len, prompts))), round(usual["tokens"] / usual["records"])
-    if llama_cpp := llama_cpp_step(plain, len(prompts), *lengths, folder):
-        seconds["llama_cpp_step"] = llama_cpp
+    seconds, engines = baselines.seconds(), {dtype: job.figures() for dtype, job in jobs.items()}
+    first = engines[arguments.dtype[0]]
+    lengths = round(statistics.mean(map(len, prompts))), round(first["tokens"] / first["records"])
+    with tempfile.TemporaryDirectory() as folder:
+        if llama_cpp := llama_cpp_step(plain, len(prompts), *lengths, Path(folder)):
+            seconds["llama_cpp_step"] = llama_cpp
     return compared(engines, seconds)
 
 
 def compared(engines: dict[str, Figures], seconds: Figures) -> Figures:
-    usual, floor = engines[_DTYPES[0]], seconds[f"{_DTYPES[0]}_floor"]
-    tokens, figures = usual["tokens"], {"step_over_floor": usual["step"] / floor}
+    """The ratios between hotpate's `engines` and the baselines' `seconds`, and all the times."""
+    first = next(iter(engines.values()))
+    tokens = first["tokens"]
+    figures = {"tokens": tokens}
     if "cached_step" in seconds:
         # The cached baseline keeps the logits at the prompts' end, so a first token is free.
-        cached = seconds["cached_prefill"] + (tokens - usual["records"]) * seconds["cached_step"]
-        figures["vs_recompute"] = tokens * seconds["recompute_step"] / usual["job"]
-        figures["vs_cached"] = cached / usual["job"]
-        figures["prefill_vs_cached"] = seconds["cached_prefill"] / usual["prefill"]
-    for dtype in _DTYPES:
-        figures[f"{dtype}_over_floor"] = engines[dtype]["step"] / seconds[f"{dtype}_floor"]
-        if "release" in engines:
-            figures[f"{dtype}_vs_release"] = engines["release"]["step"] / engines[dtype]["step"]
+        cached = seconds["cached_prefill"] + (tokens - first["records"]) * seconds["cached_step"]
+        figures["vs_recompute"] = tokens * seconds["recompute_step"] / first["job"]
+        figures["vs_cached"] = cached / first["job"]
+        figures["prefill_vs_cached"] = seconds["cached_prefill"] / first["prefill"]
     if "llama_cpp_step" in seconds:
-        figures["vs_llama_cpp"] = seconds["llama_cpp_step"] / usual["step"]
-    seconds = seconds | {name: usual[name] for name in ("prefill", "job", "step")}
-    for engine, own in engines.items():
-        seconds |= {f"{engine}_{name}": own[name] for name in ("prefill", "step")}
-        figures[f"{engine}_peak_gb"] = own["peak_gb"]
-    timings = {f"{name}_seconds": each for name, each in (seconds | {"floor": floor}).items()}
-    return figures | {"tokens": tokens} | timings
+        figures["vs_llama_cpp"] = seconds["llama_cpp_step"] / first["step"]
+    for dtype, engine in engines.items():
+        figures[f"{dtype}_over_floor"] = engine["step"] / seconds[f"{dtype}_floor"]
+        figures[f"{dtype}_peak_gb"] = engine["peak_gb"]
+        figures |= {f"{dtype}_{name}_seconds": engine[name] for name in ("prefill", "step", "job")}
+    return figures | {f"{name}_seconds": value for name, value in seconds.items()}
 
 
 def measured(model: str, arguments: argparse.Namespace) -> Figures:
     plain: Any = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     plain = plain.to("cuda" if _ON_GPU else "cpu")
-    texts, repeats = texts_of(arguments.data, arguments.teachers), []
-    prompts, options = prompts_of(texts, model), job_options(texts, model, arguments.records)
+    texts, repeats = banking77_texts(arguments.data)[: arguments.teachers], []
     for _ in range(arguments.repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            repeats.append(
-                repeat(plain, prompts, options, Path(folder), model == arguments.model[0])
-            )
+        repeats.append(run_once(model, plain, texts, arguments))
         print(json.dumps(repeats[-1]), file=sys.stderr)
-    return {name: statistics.median(each[name] for each in repeats) for name in repeats[0]}
+    return {name: statistics.median(run[name] for run in repeats) for name in repeats[0]}
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder with train.csv")
+    parser.add_argument("--data", type=Path, required=True)
     sizes = [f"HuggingFaceTB/SmolLM2-{size}M" for size in (135, 360)]
     parser.add_argument("--model", nargs="+", default=sizes)
+    parser.add_argument("--dtype", nargs="+", choices=_DTYPES, default=_DTYPES)
     parser.add_argument("--teachers", type=int, default=256)
     parser.add_argument("--records", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     models = {model: measured(model, arguments) for model in arguments.model}
-    first = models[arguments.model[0]]
     if arguments.json:
-        print(json.dumps({**first, "models": models}, indent=2))
+        print(json.dumps(models, indent=2))
         return
     print(" " * 26 + "".join(f"{model[-14:]:>16}" for model in models))
-    for name in first:
-        print(
-            f"{name:<26}" + "".join(f"{each.get(name, np.nan):>16.2f}" for each in models.values())
-        )
+    for name in models[arguments.model[0]]:
+        cells = (f"{figures.get(name, np.nan):>16.2f}" for figures in models.values())
+        print(f"{name:<26}" + "".join(cells))
 
 
 if __name__ == "__main__":

@@ -71,15 +71,19 @@ class Cached:
         self._fed = 0
 
 
+def _linear_weights(model: Any) -> list[Tensor]:
+    return [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
+
+
 class Floor:
     """The model's matrix products alone. On a CPU they are oneDNN's, as the engine's are."""
 
     def __init__(self, model: Any, rows: int) -> None:
-        weights = [each.weight for each in model.modules() if isinstance(each, nn.Linear)]
-        inputs = {each.shape[1]: each.new_empty(rows, each.shape[1]).normal_() for each in weights}
+        weights = _linear_weights(model)
+        inputs = {w.shape[1]: w.new_empty(rows, w.shape[1]).normal_() for w in weights}
         self._is_packed = weights[0].is_cpu and torch.backends.mkldnn.is_available()
         pack: Any = torch.ops.mkldnn._reorder_linear_weight if self._is_packed else lambda w, _: w
-        self._pairs = [(inputs[each.shape[1]], pack(each.detach(), rows)) for each in weights]
+        self._pairs = [(inputs[w.shape[1]], pack(w.detach(), rows)) for w in weights]
 
     def step(self) -> None:
         for rows, weight in self._pairs:
@@ -90,11 +94,11 @@ class Floor:
 
 
 class Int8Floor:
-    """The same products on the processor's integer instructions, from bytes that are ready."""
+    """The same products on the processor's integer instructions, without quantizing."""
 
     def __init__(self, model: Any, rows: int) -> None:
         self._calls = []
-        for shape in (each.weight.shape for each in model.modules() if isinstance(each, nn.Linear)):
+        for shape in (weight.shape for weight in _linear_weights(model)):
             weight = torch.randint(-63, 64, shape, dtype=torch.int8)
             packed = torch.ops.onednn.qlinear_prepack(weight, [rows, shape[1]])
             scales, zeros = torch.ones(shape[0]), torch.zeros(shape[0], dtype=torch.int64)

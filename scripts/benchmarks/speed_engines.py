@@ -1,20 +1,16 @@
-"""The engines that speed.py times: this version, the released one, and llama.cpp."""
+"""The engines that speed.py times: hotpate's and llama.cpp."""
 
-import io
 import json
-import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-RELEASE = "0f3ad62"
 _HERE = Path(__file__).parent
-_TENSORS = {
+_GGUF_NAMES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
     "lm_head": "output",
@@ -28,16 +24,15 @@ _TENSORS = {
 
 
 class Job:
-    """In a process of its own, which waits between its steps."""
+    """One call of `generate`, in a separate process that waits between its steps."""
 
-    def __init__(self, options: dict[str, Any], code: Path | None = None) -> None:
-        environment = os.environ | ({"PYTHONPATH": str(code)} if code else {})
+    def __init__(self, options: dict[str, Any]) -> None:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         command = [sys.executable, str(_HERE / "speed_worker.py")]
-        self._process = subprocess.Popen(command, env=environment, text=True, **pipes)
+        self._process = subprocess.Popen(command, text=True, **pipes)
         self._tell(json.dumps(options))  # it loads the weights, which are in no figure
         self.seconds: list[float] = []
-        self.facts: dict[str, float] = {}
+        self.summary: dict[str, float] = {}  # empty until the job has ended
 
     def _tell(self, line: str) -> Any:
         assert self._process.stdin is not None
@@ -47,7 +42,7 @@ class Job:
 
     def step(self) -> None:
         if isinstance(answer := self._tell(""), dict):
-            self.facts = answer
+            self.summary = answer
             self._process.communicate()
         else:
             self.seconds.append(answer)
@@ -55,21 +50,8 @@ class Job:
     def figures(self) -> dict[str, float]:
         """The first step reads the prompts, and gives one token."""
         prefill, *steps = self.seconds
-        step = sum(steps) / max(1, self.facts["tokens"] - 1)
-        return {**self.facts, "prefill": prefill, "job": sum(self.seconds), "step": step}
-
-
-def released_code(folder: Path) -> Path | None:
-    """From git's history, laid out as an install would be. None if the history is not there."""
-    command = ["git", "archive", RELEASE, "hotpate", "accounting", "teachers"]
-    archive = subprocess.run(command, cwd=_HERE.parents[1], capture_output=True, check=False)
-    if archive.returncode:
-        return None
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    for name in ("accounting", "teachers"):
-        (folder / name).rename(folder / "hotpate" / name)
-    return folder
+        step = sum(steps) / max(1, self.summary["tokens"] - 1)
+        return {**self.summary, "prefill": prefill, "job": sum(self.seconds), "step": step}
 
 
 def llama_cpp_step(model: Any, rows: int, prompt: int, tokens: int, folder: Path) -> float | None:
@@ -89,8 +71,8 @@ def llama_cpp_step(model: Any, rows: int, prompt: int, tokens: int, folder: Path
     seconds = []
     for cache in (separate, unified):
         printed = subprocess.run(command + cache, capture_output=True, text=True, check=True)
-        (line,) = (each for each in printed.stdout.splitlines() if each.startswith("{"))
-        seconds.append(float(json.loads(line)["t_tg"]) / tokens)
+        (result,) = (line for line in printed.stdout.splitlines() if line.startswith("{"))
+        seconds.append(float(json.loads(result)["t_tg"]) / tokens)
     return min(seconds)
 
 
@@ -109,7 +91,7 @@ def _save_gguf(model: Any, path: Path) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_tokenizer_model("none")
     for name, weight in model.state_dict().items():
-        for ours, theirs in _TENSORS.items():
+        for ours, theirs in _GGUF_NAMES.items():
             name = name.replace(ours, theirs)
         kind = gguf.GGMLQuantizationType["Q8_0" if weight.ndim == 2 else "F32"]
         writer.add_tensor(name, gguf.quantize(weight.cpu().numpy(), kind), raw_dtype=kind)

@@ -1,23 +1,22 @@
 """The job that speed.py and scale.py time: one cohort of solo teachers, with the defaults."""
 
 import csv
-import json
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoTokenizer
 
+import hotpate
+
 _DESCRIBE = "Customer support messages"
 _MARKER = "MARKER"
 
 
-def texts_of(folder: Path, count: int) -> list[str]:
-    """From as few intents as hold that many, since a cohort is meant to be on one theme."""
+def banking77_texts(data: Path) -> list[str]:
+    """They are sorted by intent, so the first ones are on few themes, as a cohort's should be."""
+    folder = data / "banking77" if (data / "banking77").is_dir() else data
     with (folder / "train.csv").open(newline="", encoding="utf-8") as file:
-        return [row["text"] for row in csv.DictReader(file)][:count]
+        return [row["text"] for row in csv.DictReader(file)]
 
 
 def job_options(texts: list[str], model: str, records: int) -> dict[str, Any]:
@@ -35,12 +34,8 @@ def job_options(texts: list[str], model: str, records: int) -> dict[str, Any]:
 
 
 def prompts_of(texts: list[str], model: str) -> list[list[int]]:
-    """The job's own prompts, from the one that `hotpate inspect` shows for a marker."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "marker.txt").write_text(_MARKER)
-        words = ["inspect", str(path), "--json", "--describe", _DESCRIBE, "--model", model]
-        command = [sys.executable, "-m", "hotpate", *words]
-        facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    (prompt,), tokenizer = facts["prompts"], AutoTokenizer.from_pretrained(model)
+    """The job's prompts as tokens, made from the one that `inspect` shows for a marker."""
+    (prompt,) = hotpate.inspect([_MARKER], describe=_DESCRIBE, model=model)["prompts"]
+    tokenizer = AutoTokenizer.from_pretrained(model)
     filled = (prompt.replace(_MARKER, " ".join(text.split())) for text in texts)
-    return [tokenizer.encode(each, add_special_tokens=False) for each in filled]
+    return [tokenizer.encode(text, add_special_tokens=False) for text in filled]

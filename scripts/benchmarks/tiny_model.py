@@ -1,4 +1,4 @@
-"""A model so small that a job's time is the library's own."""
+"""A model so small that a job's time is almost all hotpate's."""
 
 import string
 from pathlib import Path
@@ -13,10 +13,13 @@ from transformers.utils.logging import disable_progress_bar
 def tiny_options(folder: Path) -> dict[str, Any]:
     """Saves the model and a short template, and returns the options of `generate` that use them.
 
-    It has no line break and no end token, so every record is `max_tokens` long.
+    It has no line break and no end token, so every record takes `max_tokens` tokens.
     """
     disable_progress_bar()
-    vocabulary = {each: n for n, each in enumerate(f" {string.ascii_letters}{string.digits}")}
+    # A record at the cap is dropped unless a sentence has ended, as it does at any of these.
+    stops = [f"{letter}。" for letter in string.ascii_lowercase]
+    pieces = [" ", *string.ascii_letters, *string.digits, *stops]
+    vocabulary = {piece: n for n, piece in enumerate(pieces)}
     characters = Tokenizer(models.BPE(vocabulary, merges=[]))
     characters.decoder = decoders.Fuse()
     PreTrainedTokenizerFast(tokenizer_object=characters).save_pretrained(folder / "model")
