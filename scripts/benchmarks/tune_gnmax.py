@@ -101,7 +101,7 @@ def main() -> None:
         for thresholds in ((0, 0.5, 1, 2, 3, 3.75), (3.75, 4.5)):
             grid = itertools.product((0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 8), thresholds)
             results = {setting: fidelity(means, priors, x, *setting) for setting in grid}
-            best = max(results, key=lambda each: results[each][0])
+            best = max(results, key=lambda setting: results[setting][0])
             gain, per_sigma, stray = results[best]
             print(f"{x:<5}{best[0]:<7}{best[1]:<6}{per_sigma:<6.1f}{gain:<10.2f}{stray:.0%}")
 

@@ -19,15 +19,15 @@ CASES = {
 
 def cell(flags: str) -> str:
     command = [sys.executable, "-m", "hotpate", "audit", "--json", *flags.split(), *sys.argv[1:]]
-    facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-    epsilon, ratio = facts["epsilon_lower_bound"], facts["rho_lower_bound"] / facts["rho"]
-    bounds = [_marked(epsilon, facts["epsilon"]), _marked(ratio, 1)]
-    if facts["epsilon0"]:
-        bounds.append(_marked(facts["epsilon0_lower_bound"] / facts["epsilon0"], 1))
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    epsilon, ratio = result["epsilon_lower_bound"], result["rho_lower_bound"] / result["rho"]
+    bounds = [_bold_if_above(epsilon, result["epsilon"]), _bold_if_above(ratio, 1)]
+    if result["epsilon0"]:
+        bounds.append(_bold_if_above(result["epsilon0_lower_bound"] / result["epsilon0"], 1))
     return " / ".join(bounds)
 
 
-def _marked(bound: float, claim: float) -> str:
+def _bold_if_above(bound: float, claim: float) -> str:
     return f"**{bound:.2f}**" if bound > claim else f"{bound:.2f}"
 
 
@@ -40,9 +40,8 @@ def main() -> None:
     individual = "--aggregator sparse --individual-charging"
     honest, quarter = cell(individual), cell(f"{individual} --fault quarter-noise")
     print(f"| `sparse`, individual | {honest} | | {quarter} | | |")
-    for attack, fault in (("looks", "free-looks"), ("clustering", "quarter-noise")):
-        honest, broken = cell(f"--attack {attack}"), cell(f"--attack {attack} --fault {fault}")
-        print(f"\n--attack {attack}: {honest}, and with {fault} {broken}", flush=True)
+    honest, broken = cell("--attack looks"), cell("--attack looks --fault free-looks")
+    print(f"\n--attack looks: {honest}, and with free-looks {broken}")
 
 
 if __name__ == "__main__":

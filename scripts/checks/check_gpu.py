@@ -51,12 +51,12 @@ def _least_seconds(work: Callable[[], Any], device: str) -> float:
 
 
 @torch.inference_mode()
-def limit(model: Any, teachers: int, own_tokens: int, device: str) -> float:
+def limit(model: Any, teachers: int, cached_tokens: int, device: str) -> float:
     weights = [m.weight.to(device) for m in model.modules() if isinstance(m, torch.nn.Linear)]
     rows = {w.shape[1]: torch.randn(teachers, w.shape[1], device=device) for w in weights}
     products = _least_seconds(lambda: [(rows[w.shape[1]] @ w.T).shape for w in weights], device)
     config = model.config
-    cache = torch.ones(teachers, own_tokens, 2, config.num_key_value_heads, 64, device=device)
+    cache = torch.ones(teachers, cached_tokens, 2, config.num_key_value_heads, 64, device=device)
     return max(products, config.num_hidden_layers * _least_seconds(cache.sum, device))
 
 
@@ -75,8 +75,8 @@ def main() -> None:
         for teachers in arguments.teachers:
             texts = [f"{messages[n % len(messages)]} ({n})" for n in range(teachers)]
             step = statistics.median(walk(texts, folder, _STEPS, **engine).seconds[1:])
-            own_tokens = round(statistics.mean(len(text.split()) for text in texts)) + _STEPS
-            least = limit(model, teachers, own_tokens, arguments.device)
+            cached_tokens = round(statistics.mean(len(text.split()) for text in texts)) + _STEPS
+            least = limit(model, teachers, cached_tokens, arguments.device)
             print(
                 f"{teachers:,} teachers: {1000 * step:.1f} ms a step, "
                 f"{step / least:.2f} times the limit of {1000 * least:.1f} ms"

@@ -41,7 +41,7 @@ def main() -> None:
     backend = "server" if arguments.url else "vllm"
     tested = {"backend": backend, "url": arguments.url, "engine_args": arguments.engine_args}
     whole, with_one_more, small = (
-        walk_apart(each, *same, **tested) for each in (texts[:-1], texts, few)
+        walk_apart(cohort, *same, **tested) for cohort in (texts[:-1], texts, few)
     )
     expected = walk_apart(few, *same, backend="transformers", device="cpu", dtype="float32").votes
 

@@ -20,13 +20,13 @@ def check(model: str, teachers: int, draws: int, **engine: Any) -> bool:
     texts = clinic_messages()[:teachers]
     longest = f"{max(texts, key=len)} Please call."
     before, after = (
-        walk(each, model, PREFIXES, draws, **engine) for each in (texts, [*texts, longest])
+        walk(cohort, model, PREFIXES, draws, **engine) for cohort in (texts, [*texts, longest])
     )
     count = moved(before.votes, after.votes)
     print(f"{count} of {before.votes.size:,} votes moved with one more teacher")
     whole, *parts = (
-        walk(each, model, PREFIXES, sums=True, **engine).rows
-        for each in (texts, texts[:5], texts[5:])
+        walk(cohort, model, PREFIXES, sums=True, **engine).rows
+        for cohort in (texts, texts[:5], texts[5:])
     )
     drift = np.abs(np.array(whole) - np.sum(parts, axis=0)).max()
     print(f"the sums of scores differ by {drift:.1e} between the cohort and its two parts")

@@ -20,7 +20,10 @@ Votes = NDArray[np.int64]  # [attempts, teachers]
 
 @dataclass
 class Walk(Session):
-    """Fails until a prefix has had its draws, since each retry has fresh shared randomness."""
+    """Records the teachers' votes, and releases the tokens of `continuation` whatever they are.
+
+    It answers with a failure until a prefix has `draws` rows, since a retry has fresh randomness.
+    """
 
     continuation: list[int]
     draws: int
@@ -44,8 +47,8 @@ class Walk(Session):
         self.rows.append(result.total if self.sums else result.votes)
         done, draw = divmod(len(self.rows), self.draws)
         if draw:
-            return Answer(None, heard=False)
-        return Answer(self.continuation[done - 1], heard=False)
+            return Answer(None, False)
+        return Answer(self.continuation[done - 1], False)
 
 
 def walk(

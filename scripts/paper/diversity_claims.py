@@ -25,7 +25,7 @@ def spend(answer: Callable[[], Any], most: int = 100_000) -> tuple[list[int], in
     with suppress(hotpate.BudgetExhausted):
         while len(answers) < most:
             answers.append(answer())
-    return [each for each in answers if each is not None], len(answers)
+    return [token for token in answers if token is not None], len(answers)
 
 
 def identical() -> None:
@@ -52,8 +52,8 @@ def little_shared() -> None:
         # The coordinated vote, without a teachers × tokens array that is nearly all zeros.
         weights = np.exp(rng.gumbel(size=3 + TEACHERS))
         best = shared * weights[:3]
-        own_wins = 0.95 * weights[3:] > best.max()
-        return sparse.from_votes(np.where(own_wins, 3 + np.arange(TEACHERS), best.argmax()))
+        private_wins = 0.95 * weights[3:] > best.max()
+        return sparse.from_votes(np.where(private_wins, 3 + np.arange(TEACHERS), best.argmax()))
 
     yields, attempts = spend(answer)
     counts, hits = np.bincount(yields, minlength=4), sparse.receipt["mechanism"]["hits"]
