@@ -94,7 +94,7 @@ print(aggregator.data_dependent_epsilon(counts))
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
 for side, shift, colour in [("cold", -0.2, "#1565c0"), ("hot", 0.2, "#d1410c")]:
     is_answered = np.array([label is not None for label in labels[side]])
-    shares = [100 * is_answered[queries == each].mean() for each in range(len(GOOD_DISHES))]
+    shares = [100 * is_answered[queries == kind].mean() for kind in range(len(GOOD_DISHES))]
     left.bar(np.arange(len(shares)) + shift, shares, 0.4, color=colour, label=side)
     suggested = [np.sum(labels[side][queries == len(GOOD_DISHES) - 1] == name) for name in DISHES]
     right.bar_label(right.bar(np.arange(len(DISHES)) + shift, suggested, 0.4, color=colour))

@@ -78,7 +78,7 @@ class NoisyTopSession(Session):
         noisy = self.noise.add_gaussian(result.counts, self.mechanism.sigma)
         top = int(noisy.argmax())
         if noisy[top] > self.mechanism.passing_count(len(noisy)):
-            return Answer(top, heard=True)
+            return Answer(top, heard=True)  # teacher signal: noise alone seldom passes
         return Answer(None, heard=False)
 
 

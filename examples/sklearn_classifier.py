@@ -25,8 +25,9 @@ probs = np.zeros((TEACHERS, QUERIES, CLASSES))
 for row, teacher in zip(probs, teachers, strict=True):
     row[:, teacher.classes_] = teacher.predict_proba(public_x)
 
-# was: counts = hotpate.IndependentSampler().histogram(probs)
-counts = hotpate.CoordinatedSampler().histogram(probs)
+# Each query has one right label, so each teacher votes for its top class.
+# was: counts = np.eye(CLASSES)[probs.argmax(axis=-1)].sum(axis=0)
+counts = hotpate.count_votes(probs.argmax(axis=-1), CLASSES)
 
 # was: labels = (counts + rng.normal(0, sigma, counts.shape)).argmax(axis=1)
 aggregator = hotpate.Aggregator(
