@@ -1,21 +1,31 @@
 """The docs agree with the code, their examples run, and their links lead somewhere."""
 
+import argparse
+import csv
+import functools
 import os
 import re
-import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from models import clinic_messages
 
 import hotpate
+from hotpate.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-EXAMPLE = ROOT / "examples/own_aggregator.py"
+# api.md shows signatures and usage lines, which do not run.
+MANUAL = [README, *(page for page in PAGES if page.parent != ROOT and page.name != "api.md")]
 NAME = "own_aggregator:NoisyTop"
+# Short records, and no embedder to load.
+SMALL = {"max_tokens": 4, "topics": "off"}
+SMALL_FLAGS = ("--max-tokens", 4, "--topics", "off")
 
 
 def read(path):
@@ -33,19 +43,47 @@ def prose(path):
 def anchors(path):
     """As GitHub makes them from headings."""
     headings = re.findall(r"^#+ (.*)$", prose(path), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def commands(page):
+    """The arguments of each `hotpate` command in the page's indented blocks."""
+    joined = prose(page).replace("\\\n", "")
+    lines = re.findall(r"^ {4}(?:\w+=\S+ )*hotpate (.*)$", joined, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def flags_of(parser):
+    """The flags of a parser and of all its subcommands."""
+    for action in parser._actions:
+        yield from action.option_strings
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from flags_of(command)
+
+
+@pytest.fixture
+def user_folder(tmp_path, monkeypatch):
+    """A working folder with the files that the manual's examples name."""
+    monkeypatch.chdir(tmp_path)
+    themes = ("refill", "appointment", "results", "sleep")
+    rows = [(text, theme) for theme in themes for text in clinic_messages(theme)]
+    with Path("tickets.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "team"), *rows])
+    Path("labels.txt").write_text("\n".join(themes), encoding="utf-8")
+    return tmp_path
 
 
 @pytest.fixture
 def noisy_top(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE.parent)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     from own_aggregator import NoisyTop
 
     return NoisyTop
 
 
 def generate(aggregator, model, **options):
-    with pytest.warns(UserWarning, match="author's claim|heard"):
+    with pytest.warns(UserWarning, match="author's claim|heard|teacher signal"):
         return hotpate.generate(
             clinic_messages("sleep"),
             describe="Messages",
@@ -67,8 +105,66 @@ def test_the_reference_is_up_to_date_whatever_the_terminal():
     assert printed.decode() == read(ROOT / "docs/api.md"), "run `make reference`"
 
 
-def test_the_page_shows_the_whole_example():
-    assert python_blocks("docs/extending.md")[0] == read(EXAMPLE)
+@pytest.mark.usefixtures("user_folder", "noisy_top")
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_every_command_parses(page):
+    parser = build_parser()
+    for arguments in commands(page):
+        parser.parse_args(arguments)
+
+
+def test_every_flag_that_the_text_names_exists():
+    known = {*flags_of(build_parser()), "--only"}  # the last is the quality benchmark's
+    named = {flag for page in MANUAL for flag in re.findall(r"`(--[a-z][a-z-]*)", prose(page))}
+    assert named - known == set()
+
+
+def test_the_commands_in_the_readme_run(user_folder, tiny_folder, cli):
+    small = {
+        "inspect": ("--model", tiny_folder),
+        "generate": ("--model", tiny_folder, *SMALL_FLAGS),
+    }
+    for arguments in commands(README):
+        status, _, errors = cli(*arguments, *small.get(arguments[0], ()))
+        assert status == 0, errors
+    assert (user_folder / "synthetic.csv").exists()
+    assert (user_folder / "run1/report.html").exists()
+
+
+@pytest.mark.usefixtures("user_folder")
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the tiny model's teachers hardly agree
+@pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])
+def test_the_scripts_run_but_not_on_import(page, tiny_folder, monkeypatch):
+    """vLLM's processes import the script again, and must not start a run of their own."""
+    tiny = functools.partial(hotpate.generate, model=tiny_folder, **SMALL)
+    monkeypatch.setattr(hotpate, "generate", tiny)
+    (script,) = python_blocks(page)
+    exec(script, imported := {"__name__": "__mp_main__"})
+    exec(script, run := {"__name__": "__main__"})
+    assert "result" not in imported
+    assert run["result"].texts
+    assert hotpate.verify(run["result"])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_examples_on_arrays_last_for_all_queries_and_are_as_accurate_as_stated():
+    scope, accuracies = {}, []
+    for block in python_blocks("docs/cold-pate.md"):
+        exec(block, scope)
+        assert scope["aggregator"].receipt["attempts"] == 500
+        answers = np.array(scope.pop("answers"))
+        answered = np.not_equal(answers, None)
+        assert answered.sum() > 250
+        accuracies.append(np.mean(answers[answered] == scope["truth"][answered]))
+    hard, hot, gnmax = accuracies
+    assert min(hard, gnmax) > 0.97
+    assert hot == pytest.approx(0.64, abs=0.12)
+    assert round(scope["epsilon"], 2) == 3.69
+
+
+def test_no_python_example_is_left_out():
+    pages = {page.name for page in MANUAL if python_blocks(page)} - {"architecture.md"}
+    assert pages == {"README.md", "reference.md", "cold-pate.md"}
 
 
 @pytest.mark.parametrize("epsilon", [8, float("inf")])
@@ -104,10 +200,10 @@ def test_the_audit_passes_the_example_and_catches_it_broken(noisy_top, cli):
 
 
 @pytest.mark.usefixtures("noisy_top")
-def test_the_example_of_scores_runs_in_generate(tiny_folder, tmp_path):
-    (tmp_path / "scores.py").write_text(python_blocks("docs/extending.md")[-1], encoding="utf-8")
-    mean_scores = runpy.run_path(str(tmp_path / "scores.py"))["MeanScores"]
-    result = generate(mean_scores, tiny_folder, epsilon=8)
+def test_the_example_of_scores_runs_in_generate(tiny_folder):
+    from own_scores import MeanScores
+
+    result = generate(MeanScores, tiny_folder, epsilon=8)
     assert len(result.texts) == 2
     assert result.receipt["spent"]["rho"] > 0
 
