@@ -20,6 +20,7 @@ class MeanScores(NoisyTop):
 
 class MeanScoresSession(NoisyTopSession):
     def request(self, step: Step) -> ClippedSum:
+        assert step.log_public is not None  # it is None only on arrays
         # This exponential mechanism costs (sensitivity · clip / teachers)² / 2,
         # which the clip keeps within `attempt_cost`.
         mechanism = self.mechanism
@@ -27,8 +28,10 @@ class MeanScoresSession(NoisyTopSession):
         clip = min(10.0, most / math.sqrt(mechanism.sensitivity))
         return ClippedSum(1 / step.temperature, step.log_public, step.guidance, clip)
 
-    def release(self, result: ScoreSum, step: Step) -> Answer:
+    def release(self, result: ScoreSum, step: Step) -> Answer:  # type: ignore[override]
         self.account.charge(self.mechanism.attempt_cost)
+        assert step.log_public is not None
+        assert step.mask is not None
         public = step.log_public + step.mask
         gumbel = self.noise.generator().gumbel(size=len(public))
         token = int((public + result.total / self.mechanism.teachers + gumbel).argmax())
