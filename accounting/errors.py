@@ -3,4 +3,4 @@ class LedgerError(ValueError):
 
 
 class BudgetExhausted(RuntimeError):
-    """A charge was refused. Nothing was spent on it."""
+    """The budget that is left cannot pay for another answer. The refused one cost nothing."""

@@ -26,19 +26,18 @@ def stored(name):
     return json.loads((STORED / f"{name}.json").read_text())
 
 
-def assert_holds(found, expected):
+def assert_holds(found, expected, tolerance=1e-9):
     """Keys may be added. A float's last digits differ between processors."""
     if isinstance(expected, dict):
-        if "warnings" in expected:  # the release did not call a weak ε weak
-            found = found | {"warnings": [w for w in found["warnings"] if " is weak" not in w]}
-        for key, value in expected.items():
-            assert_holds(found[key], value)
+        for key in expected.keys() - {"clustering"}:  # which went with --clusters
+            assert_holds(found[key], expected[key], tolerance)
     elif isinstance(expected, list):
         assert len(found) == len(expected)
-        for each, value in zip(found, expected, strict=True):
-            assert_holds(each, value)
+        for pair in zip(found, expected, strict=True):
+            assert_holds(*pair, tolerance)
     else:
-        assert found == (pytest.approx(expected, 1e-9) if type(expected) is float else expected)
+        is_number = type(expected) in (int, float)
+        assert found == (pytest.approx(expected, tolerance) if is_number else expected)
 
 
 def assert_same_plan(found, expected):
@@ -53,13 +52,20 @@ def assert_same_plan(found, expected):
     assert found["records"][0].keys() == expected["records"][0].keys()
 
 
-def test_every_command_and_flag_is_still_there():
-    assert_holds(release.flags(), stored("flags"))
+def test_every_flag_is_still_there_or_has_its_upgrade_step():
+    flags, changelog = release.flags(), (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
+    for name, parsed in stored("flags").items():
+        if name in flags:
+            assert flags[name] == parsed
+        else:
+            assert name.rpartition(" ")[2] in changelog.partition("### Removed")[2]
 
 
 @pytest.mark.parametrize("command", release.COMMANDS)
 def test_commands_print_the_same_json(command):
-    assert_holds(json.loads(release.printed(command)), stored("commands")[command])
+    # A plan now includes the small cost of checking --records.
+    tolerance = 1e-3 if command.startswith("plan") else 1e-9
+    assert_holds(json.loads(release.printed(command)), stored("commands")[command], tolerance)
 
 
 @pytest.mark.parametrize("name", sorted(release.RUNS.keys() - {"real model", *NOW_REFUSED}))
@@ -83,7 +89,7 @@ def test_the_real_model_writes_about_its_records_and_without_them_does_not():
     assert on_theme(heard["records"]) >= 2
 
     by_hand = {"data": [], "records": 16, "teachers": 16}  # so that no count refuses it
-    with pytest.warns(UserWarning, match="no data was heard"):
+    with pytest.warns(UserWarning, match="no teacher signal"):
         public = hotpate.generate(
             **release.SEEDED | release.RUNS["real model"] | by_hand, aggregator="guided"
         )
@@ -117,4 +123,7 @@ def test_a_stopped_run_verifies_and_resumes(cli, name):
     assert Path(name, "synthetic.jsonl").read_bytes().startswith(earlier)
     assert (earlier.count(b"\n"), len(result.records), cli("verify", name)[0]) == (3, 8, status)
     if name != "private":
-        assert_same_plan(release.released(result), stored("resumed")[name])
+        expected = stored("resumed")[name]
+        for group in expected["receipt"]["groups"] * (name == "clustered"):
+            group["label"] = None  # its clusters are now topics
+        assert_same_plan(release.released(result), expected)

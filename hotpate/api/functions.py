@@ -19,10 +19,9 @@ from hotpate.release.summary import describe_verdict
 from hotpate.run import generation
 from hotpate.run.forecast import forecast
 from hotpate.run.result import Result
-from hotpate.student import expansion
 from hotpate.teachers.data.records import Data
 from hotpate.terminal import printable
-from hotpate.tools import distilling, inspection, ledgers, sign_off
+from hotpate.tools import distilling, expansion, inspection, ledgers, sign_off
 from hotpate.tools.curves import api as curves_api
 from hotpate.tools.evaluation import files as evaluation
 from hotpate.tools.inspection_words import describe_inspection

@@ -4,7 +4,7 @@ from pathlib import Path
 from hotpate.cli.options import RUN_FOLDER, Commands, add_command, add_options, given_options
 from hotpate.config.base import EXPAND
 from hotpate.release.output import EXPANDED
-from hotpate.student.expansion import expand
+from hotpate.tools.expansion import expand
 
 
 def register(commands: Commands) -> None:

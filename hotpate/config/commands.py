@@ -1,7 +1,7 @@
 """The options that each command takes."""
 
 from hotpate.config.base import CURVES, DISTIL, EVALUATE, EXPAND, PLAN, Command, Option
-from hotpate.config.kinds import FILE, FLAG, FOLDER, one_of
+from hotpate.config.kinds import FILE, FLAG, FOLDER
 from hotpate.config.settings import GROUPS
 
 # These do not change what a run writes, so they are not part of `Settings`.
@@ -17,7 +17,6 @@ _FILES_AND_MESSAGES = {
         PLAN,
     ),
     "no_ledger": Option(FLAG, False, "do not charge this run to the data file's own ledger"),
-    "format": Option(one_of("jsonl", "csv"), "jsonl", "csv also writes synthetic.csv"),
     "state": Option(
         FOLDER,
         None,

@@ -32,12 +32,6 @@ class DataOptions(Options):
         python_help="a list of the labels to write records for; they are public, "
         "and rows with any other label are dropped",
     )
-    clusters: int | None = option(
-        whole(2, 1000),
-        None,
-        "sort the records into up to N groups with private k-means, in place of topics and labels",
-        PLAN,
-    )
     topics: str | int = option(
         TOPICS,
         "auto",
@@ -69,11 +63,7 @@ class DataOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.clusters and isinstance(self.topics, int):
-            raise SettingsError("--clusters and --topics both sort the data; leave one out")
         if self.labels is not None:
-            if self.clusters:
-                raise SettingsError("--clusters stands in for labels; leave out one of the two")
             labels = tuple(str(label).strip() for label in self.labels)
             if not labels or "" in labels or len(set(map(fold, labels))) < len(labels):
                 raise SettingsError("--labels must name each label once, and none may be blank")
@@ -81,6 +71,5 @@ class DataOptions(Options):
 
     @property
     def groups(self) -> Sequence[str | None]:
-        """The labels or clusters, each of which gets separate cohorts. `None` is all the data."""
-        clusters = [f"cluster {number + 1}" for number in range(self.clusters or 0)]
-        return self.labels or clusters or (None,)
+        """The labels, each of which gets separate cohorts. `None` is all the data."""
+        return self.labels or (None,)

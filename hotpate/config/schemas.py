@@ -15,7 +15,7 @@ from hotpate.teachers.errors import InputError
 
 Schema = dict[str, Any]
 # An extra schema that each named field must also meet. None means that the field is left out.
-Demands = Mapping[str, Schema | None]
+FieldConstraints = Mapping[str, Schema | None]
 
 _ONE_LINE: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
@@ -105,7 +105,9 @@ def schema_of_columns(columns: tuple[str, ...]) -> Schema:
     return {"type": "object", "properties": texts, "required": list(columns)}
 
 
-def grammar_of(schema: Schema, constraints: Demands | None = None, first: bool = False) -> str:
+def grammar_of(
+    schema: Schema, constraints: FieldConstraints | None = None, first: bool = False
+) -> str:
     """Returns llguidance's grammar for `schema`, in which fields also meet their `constraints`.
 
     With `first`, the constrained fields are required, and are written before the others.
@@ -121,7 +123,7 @@ def grammar_of(schema: Schema, constraints: Demands | None = None, first: bool =
     return LLMatcher.grammar_from_json_schema(closed, overrides=_ONE_LINE)
 
 
-def _narrowed(schema: Schema, constraints: Demands, first: bool) -> Schema:
+def _narrowed(schema: Schema, constraints: FieldConstraints, first: bool) -> Schema:
     record = _record_of(schema)
     required = {*record.get("required", ())}
     parts = {

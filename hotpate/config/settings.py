@@ -118,18 +118,18 @@ class Settings:
         return self.but(aggregator=name, **reset)
 
     @property
-    def looks_again(self) -> bool:
+    def repeats_votes(self) -> bool:
         """Whether leftover budget is spent on repeating noisy votes that have no clear winner."""
         is_able = self.aggregation.aggregator.uses_spare_attempts
         return is_able and self.aggregation.looks > 1 and math.isfinite(self.privacy.epsilon)
 
     @property
     def may_have_topics(self) -> bool:
-        """Whether the run may use topics. Declared sizes and clusters turn automatic ones off."""
+        """Whether the run may use topics. Declared sizes turn automatic ones off."""
         if self.trains:
             return False
         if self.data.topics == "auto":
-            return not (self.size.records or self.size.teachers or self.data.clusters)
+            return not (self.size.records or self.size.teachers)
         return self.data.topics != "off"
 
     @property
@@ -164,8 +164,6 @@ class Settings:
             raise SettingsError(
                 f"each of the {len(data.labels):,} labels needs a record; raise --num-records"
             )
-        if data.clusters and self.size.records:
-            raise SettingsError("--clusters needs each cluster's noisy count; leave out --records")
         if isinstance(data.topics, int) and self.size.records:
             raise SettingsError("--topics needs each topic's noisy count; leave out --records")
         if not (self.prompt.describe or self.prompt.template):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hotpate.config.base import INSPECT, PLAN, Options, option
-from hotpate.config.kinds import COLUMNS, FLAG, Kind, flag, one_of
+from hotpate.config.kinds import COLUMNS, FLAG, Kind, flag
 from hotpate.config.schemas import Schema, is_schema, load_schema, properties_of, schema_of_columns
 from hotpate.errors import SettingsError
 from hotpate.teachers.data.tables import fold
@@ -44,12 +44,6 @@ class ShapeOptions(Options):
         False,
         "write conversations, from data in OpenAI's or ShareGPT's format",
         PLAN | INSPECT,
-    )
-    at_cap: str | None = option(
-        one_of("sentence", "cut"),
-        None,
-        "end a text that reaches --max-tokens at its last whole sentence, or cut it there "
-        "(default: sentence, from 20 tokens up)",
     )
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from hotpate.errors import SettingsError
 TRAINED = ("finetune", "prompt")
 _FOR_TEACHERS = (
     *AggregationOptions.names(),
-    *("teachers", "pool_size", "seeds", "rounds", "clusters", "topics", "template", "guidance"),
+    *("teachers", "pool_size", "seeds", "rounds", "topics", "template", "guidance"),
     *("url", "student_url", "backend", "engine_args", "prompt_format"),
 )
 _AS_IF_NOT_GIVEN = ("None", "False", "auto", "off", "transformers", "plain")

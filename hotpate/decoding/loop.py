@@ -67,7 +67,7 @@ def write_records(
         model.prompt_lines,
         settings.prompt.describe,
     )
-    attempts_per_vote = options.looks if settings.looks_again else 1
+    attempts_per_vote = options.looks if settings.repeats_votes else 1
     scheduler = Scheduler(cohorts, model.backend.capacity, rules, attempts_per_vote, novelty)
     steering = Steering(
         model, settings.sampling, options.sampler, seed, noise, novelty, rules.max_tokens

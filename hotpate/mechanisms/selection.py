@@ -18,24 +18,23 @@ from numpy.typing import NDArray
 
 from hotpate.accounting.cost import Cost, gaussian_cost, gaussian_sigma
 from hotpate.accounting.ledger import Account
-from hotpate.mechanisms.clustering import directions
 from hotpate.mechanisms.noise import Noise
+from hotpate.mechanisms.vectors import directions
 from hotpate.teachers.backends.reductions import Floats
 
-SELECTION_SHARE = 0.3
 _SCALE = 2**11  # two vectors of this length have a product of 2**22 at most; float32 holds 2**24
 _PRODUCTS_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, repr=False)
-class Ballots:
+class VoteCounts:
     """One label's, and private."""
 
     counts: NDArray[np.int64]  # for each candidate, the units that chose it
     choices: int  # that each unit made
 
 
-def cast_ballots(voters: Iterable[Floats], candidates: Floats, choices: int) -> Ballots:
+def count_votes(voters: Iterable[Floats], candidates: Floats, choices: int) -> VoteCounts:
     """`voters` gives the units' vectors, some rows at a time."""
     counts, choices = np.zeros(len(candidates), np.int64), max(1, min(choices, len(candidates)))
     if len(candidates):
@@ -45,7 +44,7 @@ def cast_ballots(voters: Iterable[Floats], candidates: Floats, choices: int) -> 
                 distances = vectors[first : first + rows] @ against
                 nearest = np.argpartition(distances, choices - 1, axis=1)[:, :choices]
                 counts += np.bincount(nearest.ravel(), minlength=len(counts))
-    return Ballots(counts, choices)
+    return VoteCounts(counts, choices)
 
 
 def _integers(vectors: Floats) -> NDArray[np.float32]:
@@ -70,8 +69,8 @@ class Selection:
         """Added one by one, as the ledger does."""
         return sum([self.round_cost] * self.rounds, Cost())
 
-    def release(self, labels: Sequence[Ballots], account: Account, noise: Noise) -> list[Floats]:
+    def release(self, labels: Sequence[VoteCounts], account: Account, noise: Noise) -> list[Floats]:
         """One round's totals. Only choices that are made from them may be published."""
         account.charge(self.round_cost)
-        totals = (own.counts * ((1 - 1e-12) / math.sqrt(own.choices)) for own in labels)
-        return [noise.add_gaussian(own, self.sigma) for own in totals]
+        totals = (label.counts * ((1 - 1e-12) / math.sqrt(label.choices)) for label in labels)
+        return [noise.add_gaussian(exact, self.sigma) for exact in totals]

@@ -16,8 +16,6 @@ from hotpate.accounting.cost import gaussian_cost
 from hotpate.accounting.ledger import Account
 from hotpate.mechanisms.noise import Noise
 
-TABLES_SHARE = 0.02
-
 
 def cell_sigma(sigma: float, slots: int) -> float:
     return sigma * math.sqrt(2 * slots) * (1 + 1e-9)
@@ -34,10 +32,10 @@ def noisy_tables(
 
     A slot's table has a row for each class of the slot before, and then a row of totals.
     """
-    tables = [np.zeros((before + 1, own), np.int64) for before, own in pairwise(classes)]
+    tables = [np.zeros((before + 1, after), np.int64) for before, after in pairwise(classes)]
     for unit in units:
-        for table, (before, own) in zip(tables, pairwise(unit), strict=True):
-            table[[before, -1], own] += 1
+        for table, (before, after) in zip(tables, pairwise(unit), strict=True):
+            table[[before, -1], after] += 1
     account.charge(gaussian_cost(sigma, 1))
     scale = cell_sigma(sigma, len(tables))
     return [noise.add_discrete_gaussian(t.ravel(), scale).reshape(t.shape) for t in tables]

@@ -1,74 +1,43 @@
-"""Sorts each label's units by their nearest public anchor, so that a cohort's teachers are alike.
+"""Finds the public anchors that most of a group's units are nearest to.
 
-What all of a label's texts have in common would draw them to a few anchors, so their noisy mean is
-taken out first. The anchors with the largest noisy counts are kept, and each unit goes to the
-nearest of those.
+What all of a group's texts have in common would draw them to a few anchors, so their noisy mean is
+taken out first.
 
-Cost: a unit's vector has length 1 at most and lies in one label's sum, so N(0, σ²) on every entry
+Cost: a unit's vector has length 1 at most and lies in one group's sum, so N(0, σ²) on every entry
 of the sums is 1/(2σ²)-zCDP. Given them, a unit's nearest anchor depends on that unit alone, so the
-units at all labels' anchors are one noisy count (counting.py). Given that, a unit's topic again
-depends on that unit alone, like a label, and the topics hold disjoint units.
+units at all groups' anchors are one noisy count (counting.py).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hotpate.accounting.budget import Budget
-from hotpate.accounting.cost import gaussian_cost, gaussian_sigma
+from hotpate.accounting.cost import gaussian_cost
 from hotpate.accounting.ledger import Account
-from hotpate.mechanisms.clustering import directions, nearest
-from hotpate.mechanisms.counting import Counter
+from hotpate.mechanisms.counting import noisy_rows
 from hotpate.mechanisms.noise import Noise
+from hotpate.mechanisms.vectors import directions, nearest
 from hotpate.teachers.backends.reductions import Floats
 
-MEAN_SHARE, ANCHOR_SHARE = 0.015, 0.025
+
+def noisy_means(
+    groups: Sequence[Floats], sizes: Sequence[float], sigma: float, account: Account, noise: Noise
+) -> list[Floats]:
+    """`groups` hold the units' vectors, and `sizes` are public stand-ins for their numbers."""
+    account.charge(gaussian_cost(sigma, 1))
+    totals = (noise.add_gaussian(directions(vectors).sum(axis=0), sigma) for vectors in groups)
+    return [total / max(1, size) for total, size in zip(totals, sizes, strict=True)]
 
 
-class Unsorted(NamedTuple):
-    """One label."""
-
-    vectors: Floats  # each unit's; private
-    size: float  # a public stand-in for their number
-    topics: int  # wanted
+def nearest_anchors(vectors: Floats, mean: Floats, anchors: Floats) -> list[int]:
+    """Each unit's. That is private, as a label is."""
+    return [int(anchor) for anchor in nearest(directions(vectors) - mean, anchors)]
 
 
-@dataclass(frozen=True, repr=False)
-class Sorted:
-    anchors: Floats  # public
-    places: NDArray[np.intp]  # each unit's anchor; private
-
-    def counts(self) -> list[int]:
-        return [int(count) for count in np.bincount(self.places, minlength=len(self.anchors))]
-
-
-@dataclass(frozen=True)
-class Sorter:
-    mean_sigma: float
-    anchor_sigma: float
-
-    @classmethod
-    def within(cls, budget: Budget) -> Self:
-        shares = (MEAN_SHARE, ANCHOR_SHARE)
-        return cls(*(gaussian_sigma(share * budget.cap.rho, 1) for share in shares))
-
-    def sort(
-        self, labels: Sequence[Unsorted], anchors: Floats, account: Account, noise: Noise
-    ) -> list[Sorted]:
-        account.charge(gaussian_cost(self.mean_sigma, 1))
-        centred = [self._centred(label, noise) for label in labels]
-        true_counts = [
-            n for own in centred for n in Sorted(anchors, nearest(own, anchors)).counts()
-        ]
-        counts = Counter(self.anchor_sigma).release(true_counts, account, noise)
-        ranks = np.argsort(-np.reshape(counts, (len(labels), -1)), axis=1, kind="stable")
-        kept = [anchors[order[: label.topics]] for order, label in zip(ranks, labels, strict=True)]
-        return [Sorted(own, nearest(each, own)) for each, own in zip(centred, kept, strict=True)]
-
-    def _centred(self, label: Unsorted, noise: Noise) -> Floats:
-        vectors = directions(label.vectors)
-        total = noise.add_gaussian(vectors.sum(axis=0), self.mean_sigma)
-        return vectors - total / max(1, label.size)
+def ranked_anchors(
+    groups: Sequence[Sequence[int]], anchors: int, sigma: float, account: Account, noise: Noise
+) -> list[list[int]]:
+    """For each group, all the anchors by noisy count, largest first. `groups` hold each unit's."""
+    exact = [np.bincount(np.array(group, int), minlength=anchors).tolist() for group in groups]
+    counts = np.array(noisy_rows(exact, sigma, account, noise))
+    return list(np.argsort(-counts, axis=1, kind="stable").tolist())

@@ -1,7 +1,7 @@
 """Finds the values that many units share, such as a table's categories, with no list to pick from.
 
 Cost: picture a count for every start of every string of bytes. A unit adds a weight to the starts
-of its own values, and the squares of its weights sum to 1. N(0, σ²) on every count is then
+of its values_held values, and the squares of its weights sum to 1. N(0, σ²) on every count is then
 1/(2σ²)-zCDP. The search goes on only from starts whose noisy count stands out. It reads each count
 once, so the noise can be drawn as it goes, and it covers the bytes that no unit has.
 """
@@ -16,7 +16,6 @@ from hotpate.accounting.cost import gaussian_cost
 from hotpate.accounting.ledger import Account
 from hotpate.mechanisms.noise import Noise
 
-VALUES_SHARE = 0.05
 LONGEST = 48  # bytes
 _MOST_OF_A_FIELD = 4  # values that one unit puts forward
 _END = b"\0"
@@ -29,16 +28,18 @@ Held = Mapping[str, Sequence[bytes]]  # one unit's values by field; none holds a
 def weighted_values(unit: Held) -> dict[tuple[str, bytes], float]:
     """The weight that each adds to every one of its starts. Fields get equal parts."""
     short = {
-        name: [value + _END for value in dict.fromkeys(own) if len(value) <= LONGEST]
-        for name, own in unit.items()
+        name: [value + _END for value in dict.fromkeys(values_held) if len(value) <= LONGEST]
+        for name, values_held in unit.items()
     }
-    fields = {name: own[:_MOST_OF_A_FIELD] for name, own in short.items() if own}
+    fields = {
+        name: values_held[:_MOST_OF_A_FIELD] for name, values_held in short.items() if values_held
+    }
     weights: dict[tuple[str, bytes], float] = {}
-    for name, own in fields.items():
-        starts = [value[: n + 1] for value in own for n in range(len(value))]
+    for name, values_held in fields.items():
+        starts = [value[: n + 1] for value in values_held for n in range(len(value))]
         squares = sum(starts.count(start) for start in starts)  # values may begin alike
         weight = (1 - 1e-6) / math.sqrt(squares * len(fields))
-        weights |= {(name, value): weight for value in own}
+        weights |= {(name, value): weight for value in values_held}
     return weights
 
 
@@ -51,7 +52,7 @@ def common_values(
         for (name, value), weight in weighted_values(unit).items():
             totals[name][value] += weight
     account.charge(gaussian_cost(sigma, 1))
-    return {name: _search(own, sigma, noise) for name, own in totals.items()}
+    return {name: _search(values_held, sigma, noise) for name, values_held in totals.items()}
 
 
 def _search(totals: Mapping[bytes, float], sigma: float, noise: Noise) -> list[bytes]:

@@ -5,7 +5,7 @@ Texts that a small model writes from the description sort real data far worse th
 
 from typing import TYPE_CHECKING
 
-from hotpate.mechanisms.clustering import directions
+from hotpate.mechanisms.vectors import directions
 from hotpate.teachers.backends.reductions import Floats
 
 if TYPE_CHECKING:

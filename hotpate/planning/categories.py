@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hotpate.config.schemas import Demands, Schema
+from hotpate.config.schemas import FieldConstraints, Schema
 from hotpate.config.shape import as_json
 from hotpate.teachers.backends.reductions import Floats
 
@@ -56,7 +56,7 @@ class Category:
     slot: Slot
     totals: list[int]
     cells: list[tuple[int, int, int]]  # the class before, or the label; its own; their count
-    rests: list[int]  # for each class before, the units that are in no such cell
+    rests: list[int]  # for each class before, how many of its units are in none of those cells
 
     @classmethod
     def of(cls, slot: Slot, table: NDArray[np.int64], sigma: float) -> Self:
@@ -78,14 +78,19 @@ class Category:
     def shares(self) -> Floats:
         """A row for each class before. What the cells leave of the totals fills in the rest."""
         table, totals = np.zeros((len(self.rests), len(self.totals))), np.array(self.totals)
-        for before, own, count in self.cells:
-            table[before, own] = count
+        for before, kind, count in self.cells:
+            table[before, kind] = count
         left = (totals - table.sum(axis=0)).clip(min=0) + 1e-3 * totals
         left[_OTHER] += 1e-9
         table += np.outer(np.add(self.rests, 1e-9), left / left.sum())
         if self.is_closed:
             table[:, _OTHER] = 0
         return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+
+def leading_category(categories: Sequence[Category]) -> Category | None:
+    """The first whose known values cover it. It can stand in for labels."""
+    return next((c for c in categories if c.slot.values and c.is_closed), None)
 
 
 def _by_field(categories: Sequence[Category]) -> dict[str, list[int]]:
@@ -97,9 +102,9 @@ def known_values(categories: Sequence[Category]) -> dict[str, Schema]:
     """For the fields that hardly have others."""
     found = {}
     for field, indices in _by_field(categories).items():
-        own = [categories[index] for index in indices]
-        slot, totals = own[0].slot, np.sum([each.totals for each in own], axis=0)
-        if slot.values and own[0].is_closed:
+        slots = [categories[index] for index in indices]
+        slot, totals = slots[0].slot, np.sum([category.totals for category in slots], axis=0)
+        if slot.values and slots[0].is_closed:
             choice = {"enum": [json.loads(v) for i, v in enumerate(slot.values) if totals[i]]}
             found[field] = choice if slot.place is None else {"items": choice}
     return found
@@ -116,22 +121,22 @@ def draw(
     return sorted(zip(*columns, strict=True))
 
 
-def demands(categories: Sequence[Category], classes: Classes) -> Demands:
+def field_constraints(categories: Sequence[Category], classes: Classes) -> FieldConstraints:
     """What one drawn record's fields must be. A field that is not named is left to the model."""
     found: dict[str, Schema | None] = {}
     for field, indices in _by_field(categories).items():
-        slot, own = categories[indices[0]].slot, [classes[index] for index in indices]
-        kind = own[0] - slot.classes
+        slot, kinds = categories[indices[0]].slot, [classes[index] for index in indices]
+        kind = kinds[0] - slot.classes
         if kind == _OTHER or (kind == _ENDED and slot.place is None):
             continue
         if kind == _ABSENT:
             found[field] = None
         elif slot.edges:
-            low, high = slot.edges[own[0] : own[0] + 2]
+            low, high = slot.edges[kinds[0] : kinds[0] + 2]
             found[field] = {"type": "number", "minimum": low, "exclusiveMaximum": high}
         else:
             values = [
-                json.loads(slot.values[n]) for n in dict.fromkeys(own) if n < len(slot.values)
+                json.loads(slot.values[n]) for n in dict.fromkeys(kinds) if n < len(slot.values)
             ]
             found[field] = {"const": values[0] if slot.place is None else values}
     return found

@@ -11,7 +11,7 @@ from hotpate.teachers.backends.protocol import Backend
 from hotpate.teachers.backends.reductions import ClippedSum
 
 AUTO = "auto"
-ALIKE = 0.38  # the likeness for each unit from which votes do better; docs/aggregators.md
+ALIKE = 0.38  # the overlap of words, for each unit, from which votes do better
 # Options that belong to one aggregator, or to votes.
 _SELECTORS = {
     "clip": "blend",
@@ -62,22 +62,21 @@ def why_not_blend(backend: Backend) -> str | None:
     return None
 
 
-def choose_plan(votes: Plan, blend: Plan, likeness: float | None) -> tuple[Plan, str]:
-    """Both plans are for the same noisy sizes. `likeness` is None where votes have no template."""
-
-    def writers(plan: Plan) -> int:
-        """The labels that get records."""
-        return sum(bool(group.mechanism and group.records) for group in plan.groups)
-
+def choose_plan(votes: Plan, blend: Plan, overlap: float | None) -> tuple[Plan, str]:
+    """Both plans are for the same noisy sizes. `overlap` is None where votes have no template."""
     if blend.refusal and not votes.refusal:
         return votes, _line(VOTING_AGGREGATOR, "blend cannot write these records")
-    if votes.refusal or 2 * writers(votes) <= writers(blend):
+    if votes.refusal or _labels_written(votes) < _labels_written(blend):
         return blend, _line("blend", "there is too little data for votes")
-    if likeness is None:
+    if overlap is None:
         return blend, _line("blend", "votes suit only single lines of English")
-    if likeness >= ALIKE * sum(group.size for group in votes.groups):
+    if overlap >= ALIKE * sum(group.size for group in votes.groups):
         return votes, _line(VOTING_AGGREGATOR, "by a noisy measure the texts share many words")
     return blend, _line("blend", "by a noisy measure the texts share few words")
+
+
+def _labels_written(plan: Plan) -> int:
+    return sum(bool(group.mechanism and group.records) for group in plan.groups)
 
 
 def _line(name: str, why: str) -> str:

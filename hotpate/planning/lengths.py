@@ -5,13 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from hotpate.mechanisms.lengths import BINS
 from hotpate.teachers.backends.reductions import Floats
 
+# The most tokens of each bin. The last also takes all that are longer.
+BINS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1000)
 _STANDS_OUT = 3  # standard deviations
 _SHARE_UNDER_THE_CAP = 0.9
 LEAST_CAP = 32
 _LOWEST = np.array([1, *np.add(BINS[:-1], 1)])
+
+
+def bin_of(tokens: int) -> int:
+    return int(np.searchsorted(BINS[:-1], tokens))
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Lengths:
 
     def shares(self, label: int, cap: int) -> Floats:
         """Of each bin, with all that are too long in the cap's. A small label leans on the rest."""
-        own = (np.array(self.counts[label]) - self.sigma).clip(min=0) * (self._overall > 0)
-        weights = own + (1 + _STANDS_OUT * self.sigma) * self._overall / self._overall.sum()
+        counts = (np.array(self.counts[label]) - self.sigma).clip(min=0) * (self._overall > 0)
+        weights = counts + (1 + _STANDS_OUT * self.sigma) * self._overall / self._overall.sum()
         places = np.arange(len(BINS)).clip(max=np.searchsorted(BINS[:-1], cap))
         return np.asarray(np.bincount(places, weights / weights.sum(), len(BINS)), dtype=float)
 

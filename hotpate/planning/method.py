@@ -5,36 +5,36 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
 
 from hotpate.accounting.budget import Budget
+from hotpate.accounting.cost import Cost
 from hotpate.config.engine import EngineOptions
 from hotpate.config.settings import STUDENT_SAMPLING, Settings
 from hotpate.errors import SettingsError
-from hotpate.mechanisms.counting import BUDGET_SHARE, Counter
-from hotpate.mechanisms.selection import SELECTION_SHARE, Selection
-from hotpate.mechanisms.topics import ANCHOR_SHARE, MEAN_SHARE
+from hotpate.mechanisms.selection import Selection
 from hotpate.planning import training
 from hotpate.planning.lengths import Lengths
-from hotpate.planning.plan import Group, Plan, StudentPlan, size_noise
+from hotpate.planning.plan import Group, Measured, Plan, StudentPlan
 from hotpate.planning.planner import (
     COUNT_MARGIN,
     SEE_LABELS,
     Planner,
     cohort_cap,
     delta_warnings,
-    expected_counter,
     no_data,
     stand_out,
 )
-from hotpate.planning.shares import apportion
+from hotpate.planning.shares import (
+    SELECTION_SHARE,
+    TOPIC_SHARES,
+    TRAINED_SELECTION_SHARE,
+    apportion,
+)
 
 # Tokens through the model that the seeds may take. Teachers alone may take twice as many.
-_BEARABLE_ON_A_CPU, _BEARABLE_ON_A_GPU = 10**6, 5 * 10**7
+_MOST_TOKENS_ON_A_CPU, _MOST_TOKENS_ON_A_GPU = 10**6, 5 * 10**7
 _MOST_SEEDS = 300
 _SEED_TOKENS = 40  # of a line; a student can write on from a short one
-_DECLARED_OVER_NOISE = 16
-_TOPICS_SHARE = MEAN_SHARE + ANCHOR_SHARE + BUDGET_SHARE
 
 
 def may_have_student(settings: Settings) -> bool:
@@ -58,79 +58,71 @@ def budget_for_size(settings: Settings, budget: Budget, units: int) -> Budget:
     lower budget, its count included. So the lower δ holds for every result that states it.
     """
     delta = float(f"1e-{math.ceil(math.log10(2 * max(1, units)))}")
-    is_open = not (settings.privacy.delta or settings.data.clusters)  # which are paid for first
-    is_too_large = budget.is_finite and delta < budget.delta
-    return budget.with_delta(delta) if is_open and is_too_large else budget
+    is_too_large = budget.is_finite and not settings.privacy.delta and delta < budget.delta
+    return budget.with_delta(delta) if is_too_large else budget
 
 
-def checking_counter(settings: Settings, budget: Budget) -> Counter | None:
-    """The rough count that checks a declared size. None if the cohorts too are set by hand."""
-    assert settings.size.records is not None
-    if settings.size.teachers:
-        return None
-    for_a_label = settings.size.records / len(settings.data.groups)
-    return Counter(max(Counter.within(budget).sigma, for_a_label / _DECLARED_OVER_NOISE))
-
-
-def declared_plan(
-    settings: Settings, budget: Budget, counter: Counter | None = None, **facts: Any
-) -> Plan:
-    """For a declared number of records, of which each label has an equal share.
-
-    `counter` has checked that there is data, if any has. `facts` are further fields of `Sizes`.
-    """
+def declared_sizes(settings: Settings) -> list[int]:
+    """Each label has an equal share of `--records`."""
     assert settings.size.records is not None
     labels = len(settings.data.groups)
-    if (
-        settings.aggregation.layout == "solo"
-        and (settings.size.teachers or 0) > settings.size.records // labels
-    ):
+    size = settings.size.records // labels
+    if settings.aggregation.layout == "solo" and (settings.size.teachers or 0) > size:
         raise SettingsError(
             f"{settings.size.teachers:,} solo teachers need as many {settings.privacy.unit_name}s"
             f"{' under each label' if settings.data.labels else ''}; lower --teachers"
         )
-    counter = expected_counter(settings, budget) if settings.data.clusters else counter
-    sizes = [settings.size.records // labels] * labels
-    return Sizes(budget_for_size(settings, budget, sum(sizes)), counter, sizes, **facts).plan(
-        settings
-    )
+    return [size] * labels
+
+
+@dataclass(frozen=True)
+class Latitude:
+    """What the options, the models and the machine leave for a plan to choose."""
+
+    has_gpu: bool = False
+    may_train: bool = False  # though the settings do not ask for it
+    least_cap: int = 1  # that a valid record needs
+    longest_cap: int | None = None  # that the models take; None if the user gave the cap
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """All that is public about the data and the machine."""
+    """Plans a whole run from what is public about the data."""
 
     budget: Budget
-    counter: Counter | None
+    measured: Measured
     units: Sequence[int]  # for each label
     lengths: Lengths | None = None
-    longest_cap: int | None = None  # if the cap is left to the run, the most that the model takes
-    least_cap: int = 1  # that a valid record needs
-    has_gpu: bool = False
-    ledger: Budget | None = None
-    may_train: bool = False  # though the settings do not ask for it
+    latitude: Latitude = Latitude()
+    ledger: Budget | None = None  # the total of the ledger that the run charges
 
     def plan(self, settings: Settings) -> Plan:
         if settings.trains:
             return self._trained(settings)
         plan = self._prompted(self._capped(settings))
         needs_more = plan.student or (plan.refusal and may_have_student(settings))
-        if needs_more and self.may_train and training.training_wins(settings, sum(self.units)):
+        if (
+            needs_more
+            and self.latitude.may_train
+            and training.training_wins(settings, sum(self.units))
+        ):
             return self._trained(
                 settings.but(aggregator="blend", method="finetune", **STUDENT_SAMPLING)
             )
         return plan
 
     def _trained(self, settings: Settings) -> Plan:
-        if self.lengths and self.longest_cap:
+        if self.lengths and self.latitude.longest_cap:
             settings = settings.capped(self._caps()[0])
-        rho, cap = cohort_cap(self.budget, self.counter).rho * (1 - 1e-9), settings.size.max_tokens
-        plan = self._without_seeds(settings, Selection.within(training.SELECTION_SHARE * rho, 1))
+        rho, cap = cohort_cap(self.budget, self.measured).rho * (1 - 1e-9), settings.size.max_tokens
+        plan = self._without_seeds(settings, Selection.within(TRAINED_SELECTION_SHARE * rho, 1))
         units = sum(group.size for group in plan.groups)
-        course = training.course_for(settings, units, plan.typical_tokens(cap), self.has_gpu)
+        extent = training.extent_for(
+            settings, units, plan.typical_tokens(cap), self.latitude.has_gpu
+        )
         budgets = [self.budget, self.ledger or self.budget]
-        rest = (1 - training.SELECTION_SHARE) * rho
-        return replace(plan, training=training.training_plan(settings, course, rest, budgets))
+        rest = (1 - TRAINED_SELECTION_SHARE) * rho
+        return replace(plan, training=training.training_plan(settings, extent, rest, budgets))
 
     def _prompted(self, settings: Settings) -> Plan:
         alone = self._teachers(settings)
@@ -139,43 +131,46 @@ class Sizes:
         if alone.refusal or not may_have_student(settings):
             return alone
         is_short = alone.affordable(alone.typical_tokens(alone.teachers_cap)) < alone.records
-        if is_short or alone.teacher_passes > 2 * self._bearable:
+        if is_short or alone.teacher_passes > 2 * self._most_tokens:
             both = self._with_student(settings)
             return both if both.student else alone
         return alone
 
     @property
-    def _bearable(self) -> int:
-        return _BEARABLE_ON_A_GPU if self.has_gpu else _BEARABLE_ON_A_CPU
+    def _most_tokens(self) -> int:
+        return _MOST_TOKENS_ON_A_GPU if self.latitude.has_gpu else _MOST_TOKENS_ON_A_CPU
 
     def _teachers(self, settings: Settings, student: StudentPlan | None = None) -> Plan:
-        plan = Planner(settings, self.budget, self.counter, student, self.lengths).plan(self.units)
+        plan = Planner(settings, self.budget, self.measured, student, self.lengths).plan(self.units)
         return replace(plan, lengths=self.lengths)
 
     def _writers(self, settings: Settings, student: StudentPlan | None = None) -> list[bool]:
-        return list(map(Planner(settings, self.budget, self.counter, student).writes, self.units))
+        return list(map(Planner(settings, self.budget, self.measured, student).writes, self.units))
 
     def _caps(self) -> list[int]:
         """From the one that suits the data, downwards."""
         assert self.lengths
-        assert self.longest_cap
-        return [max(self.least_cap, min(cap, self.longest_cap)) for cap in self.lengths.caps()]
+        least, longest = self.latitude.least_cap, self.latitude.longest_cap
+        assert longest
+        return [max(least, min(cap, longest)) for cap in self.lengths.caps()]
 
     def _capped(self, settings: Settings) -> Settings:
         """With the longest cap that suits the data, and leaves no label unable to write."""
-        if not (self.lengths and self.longest_cap):
+        if not (self.lengths and self.latitude.longest_cap):
             return settings
         capped = list(map(settings.capped, self._caps()))
-        usual = next(each for each in capped if each.size.max_tokens <= settings.size.max_tokens)
+        usual = next(
+            option for option in capped if option.size.max_tokens <= settings.size.max_tokens
+        )
         writers = self._writers(usual)
         if not any(writers):  # shorter records are better than none
             return next((short for short in capped if not self._teachers(short).refusal), usual)
-        return next(each for each in capped if self._writers(each) == writers)
+        return next(option for option in capped if self._writers(option) == writers)
 
     def _with_student(self, settings: Settings) -> Plan:
         options, cap, wanted = settings.student, settings.size.max_tokens, settings.records_wanted
         if options.seeds == 0:
-            rho = cohort_cap(self.budget, self.counter).rho * (1 - 1e-9)
+            rho = cohort_cap(self.budget, self.measured).rho * (1 - 1e-9)
             return self._without_seeds(settings, Selection.within(rho, options.rounds))
         selection = Selection.within(SELECTION_SHARE * self.budget.cap.rho, options.rounds)
         tokens = min(cap, _SEED_TOKENS) if settings.shape.is_line else cap
@@ -187,11 +182,11 @@ class Sizes:
         return self._teachers(settings, replace(student, seeds=min(seeds, wanted)))
 
     def _most_seeds(self, settings: Settings, student: StudentPlan, least: int, wanted: int) -> int:
-        """That the budget covers, once topics have had their share, in a bearable time."""
+        """That the budget covers, once topics have had their share, within the limit on time."""
         after = self
-        if self.counter and size_noise(settings, self.counter):
-            earlier = self.counter.earlier_rho + _TOPICS_SHARE * self.budget.cap.rho
-            after = replace(self, counter=replace(self.counter, earlier_rho=earlier))
+        if self.measured.size_sigma:
+            cost = self.measured.cost + Cost(sum(TOPIC_SHARES) * self.budget.cap.rho)
+            after = replace(self, measured=replace(self.measured, cost=cost))
 
         def is_too_many(seeds: int) -> bool:
             plan = after._teachers(settings, replace(student, seeds=seeds))
@@ -199,14 +194,14 @@ class Sizes:
             is_short = (
                 plan.affordable(cap if settings.shape.is_line else plan.typical_tokens(cap)) < seeds
             )
-            return is_short or plan.teacher_passes > self._bearable
+            return is_short or plan.teacher_passes > self._most_tokens
 
         more = range(least + 1, min(_MOST_SEEDS, wanted // 2) + 1)
         return least + bisect.bisect_left(more, True, key=is_too_many)
 
     def _without_seeds(self, settings: Settings, selection: Selection) -> Plan:
         """Selection among what a model writes alone. Untrained, that is Private Evolution."""
-        sigma = size_noise(settings, self.counter) or 0
+        sigma = self.measured.size_sigma or 0
         small = [size for size in self.units if size <= COUNT_MARGIN * sigma]
         margin = -math.inf if stand_out(small, sigma) else COUNT_MARGIN * sigma
         weights = [max(1, size) * (size > margin) for size in self.units]
@@ -216,8 +211,8 @@ class Sizes:
         refusal = None if any(weights) else no_data(settings)
         empty = [g.label for g, weight in zip(groups, weights, strict=True) if not weight]
         warnings = [
-            f"by a noisy count the label {each!r} seems empty; {SEE_LABELS}" for each in empty
+            f"by a noisy count the label {label!r} seems empty; {SEE_LABELS}" for label in empty
         ]
         warnings += delta_warnings(settings, self.budget, groups)
-        plan = Plan(settings, self.budget, self.counter, groups, tuple(warnings), refusal)
+        plan = Plan(settings, self.budget, self.measured, groups, tuple(warnings), refusal)
         return replace(plan, lengths=self.lengths, student=student)

@@ -6,9 +6,9 @@ from fractions import Fraction
 from functools import cached_property
 
 from hotpate.accounting.budget import Budget
+from hotpate.accounting.cost import Cost
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
-from hotpate.mechanisms.counting import Counter
 from hotpate.mechanisms.protocol import Mechanism
 from hotpate.mechanisms.selection import Selection
 from hotpate.mechanisms.subsampling import Schedule
@@ -19,10 +19,12 @@ from hotpate.teachers.backends.reductions import Vote
 Part = tuple[str | None, int | None]  # of the data: a label, and a topic within it
 
 
-def size_noise(settings: Settings, counter: Counter | None) -> float | None:
-    """The σ of the labels' sizes. None if they are declared, and any count only checked them."""
-    is_declared = settings.size.records and not settings.data.clusters
-    return None if counter is None or is_declared else counter.sigma
+@dataclass(frozen=True)
+class Measured:
+    """What a run has paid for its statistics, and how well it knows the labels' sizes."""
+
+    cost: Cost = Cost()
+    size_sigma: float | None = None  # None if the sizes are declared
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Group:
     records: int
     mechanism: Mechanism | None  # None: only the public prompt writes
     topic: int | None = None
+    # A topic holds the label's units in these classes of the leading category, at these anchors.
+    classes: list[int] | None = None
+    anchors: list[int] | None = None
+
+    def holds(self, label: str | None, kind: int | None, anchor: int | None) -> bool:
+        in_class = self.classes is None or kind in self.classes
+        return label == self.label and in_class and (self.anchors is None or anchor in self.anchors)
 
     @property
     def part(self) -> Part:
@@ -45,16 +54,8 @@ class Group:
         return math.floor(self.shares)
 
     def quota(self, cohort: int) -> int:
-        each, extra = divmod(self.records, self.cohorts)
-        return each + (cohort < extra)
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A look at all the data, of sensitivity 1 under Gaussian noise."""
-
-    name: str
-    sigma: float
+        share, extra = divmod(self.records, self.cohorts)
+        return share + (cohort < extra)
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,10 @@ class TrainingPlan:
 class Plan:
     settings: Settings
     budget: Budget
-    counter: Counter | None
+    measured: Measured
     groups: tuple[Group, ...]
     warnings: tuple[str, ...] = ()
     refusal: str | None = None  # why `generate` will not run this plan
-    stages: tuple[Stage, ...] = ()  # before `counter`, and after any clustering
     lengths: Lengths | None = None
     student: StudentPlan | None = None
     categories: tuple[Category, ...] = ()
@@ -96,10 +96,6 @@ class Plan:
         if self.training:
             return self.settings.student.method
         return "student" if self.student else "teachers"
-
-    @property
-    def size_noise(self) -> float | None:
-        return size_noise(self.settings, self.counter)
 
     @property
     def sampler(self) -> str | None:
@@ -148,6 +144,14 @@ class Plan:
         found: dict[str | None, list[Group]] = {}
         for group in self.groups:
             found.setdefault(group.label, []).append(group)
+        return found
+
+    @property
+    def indices_by_label(self) -> dict[str | None, list[int]]:
+        """Of the groups."""
+        found: dict[str | None, list[int]] = {}
+        for index, group in enumerate(self.groups):
+            found.setdefault(group.label, []).append(index)
         return found
 
     @cached_property

@@ -11,15 +11,13 @@ from hotpate.accounting.cost import Cost
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
-from hotpate.mechanisms.clustering import Clustering
-from hotpate.mechanisms.counting import Counter
 from hotpate.planning.lengths import Lengths
-from hotpate.planning.plan import Group, Plan, StudentPlan, size_noise
+from hotpate.planning.plan import Group, Measured, Plan, StudentPlan
 from hotpate.planning.shares import apportion
 
 # Smaller cohorts are cheaper to run, but their true size strays further from the planned one.
 SMALLEST_CHOSEN_COHORT = 64
-_ROOM_TO_LOOK_AGAIN = 2  # steps for each token of full-length records, where the data allows
+_ROOM_FOR_REPEATS = 2  # steps for each token of full-length records, where the data allows
 _SMALLEST_TOPIC = 24
 _SHORT_RECORD = 64
 _LARGEST_SIZE = 10**12
@@ -28,11 +26,11 @@ SEE_LABELS = "hotpate inspect shows the labels that the data has"
 _LABELS_NAMED = 5
 
 
-def cohort_cap(budget: Budget, counter: Counter | None, student: StudentPlan | None = None) -> Cost:
-    """What each cohort may spend: the run's budget less the shared charges."""
-    if not (counter or student) or not budget.is_finite:
+def cohort_cap(budget: Budget, measured: Measured, student: StudentPlan | None = None) -> Cost:
+    """What each cohort may spend: the run's budget, less the charges that read all the data."""
+    if not (measured.cost.rho or student) or not budget.is_finite:
         return budget.cap
-    shared = counter.all_shared if counter else Cost()
+    shared = measured.cost
     if student:
         shared = sum([student.selection.round_cost] * student.selection.rounds, shared)
     return Cost(math.nextafter(max(0, budget.cap.rho - shared.rho), 0), budget.cap.delta_extra)
@@ -52,13 +50,6 @@ def no_data(settings: Settings) -> str:
         "a noisy count cannot tell the data from an empty file; "
         "hotpate inspect shows how it is read, and which rows are left out"
     )
-
-
-def expected_counter(settings: Settings, budget: Budget) -> Counter:
-    counter = Counter.within(budget)
-    if settings.data.clusters and budget.is_finite:
-        return replace(counter, earlier_rho=Clustering.within(budget).cost.rho)
-    return counter
 
 
 def delta_warnings(settings: Settings, budget: Budget, groups: Sequence[Group]) -> list[str]:
@@ -92,7 +83,7 @@ class Planner:
         self,
         settings: Settings,
         budget: Budget,
-        counter: Counter | None,
+        measured: Measured,
         student: StudentPlan | None = None,
         lengths: Lengths | None = None,
     ) -> None:
@@ -101,15 +92,15 @@ class Planner:
         self._lengths = None if settings.shape.is_line else lengths
         self._max_tokens = student.seed_tokens if student else settings.size.max_tokens
         self._budget = budget
-        self._counter = counter
-        self._cap = cohort_cap(budget, counter, student)
+        self._measured = measured
+        self._cap = cohort_cap(budget, measured, student)
         self._units_per_teacher = (
             settings.size.pool_size if settings.aggregation.layout == "pooled" else 1
         )
         self._labels: Sequence[str | None] = settings.data.groups
         self._wanted = student.seeds if student else settings.records_wanted
-        self._is_counted = size_noise(settings, counter) is not None
-        self._count_sigma = size_noise(settings, counter) or 0.0
+        self._is_counted = measured.size_sigma is not None
+        self._count_sigma = measured.size_sigma or 0.0
 
     def require_feasible_teachers(self) -> None:
         """Refuse a declared cohort size before the count is paid for, which cannot change it."""
@@ -121,7 +112,7 @@ class Planner:
         clamped = [max(0, size) for size in sizes]
         weights = [max(1, size) * self.writes(size) for size in clamped]
         groups = tuple(map(self._group, self._labels, clamped, apportion(self._wanted, weights)))
-        plan = Plan(self._settings, self._budget, self._counter, groups)
+        plan = Plan(self._settings, self._budget, self._measured, groups)
         if refusal := self._why_doomed(sizes):
             return replace(plan, refusal=refusal)
         return replace(plan, warnings=self._warnings(groups), student=self._student)
@@ -133,11 +124,9 @@ class Planner:
         small = {
             label: n for label, n in zip(self._labels, sizes, strict=True) if not self.writes(n)
         }
-        if is_empty and (self._looks_empty(largest) or len(small) < len(sizes)):
+        if is_empty and (self._seems_empty(largest) or len(small) < len(sizes)):
             return no_data(settings)
         if len(small) == len(sizes):
-            if self._is_empty_cluster(largest):
-                return "no cluster stands out from the noise; that takes more records or a larger ε"
             return self._refusal(largest)
         if not (settings.data.labels and stand_out([*small.values()], self._count_sigma)):
             return None
@@ -151,7 +140,7 @@ class Planner:
 
     def writes(self, size: int) -> bool:
         """Whether a label of `size` units gets records."""
-        return self._works(max(0, size)) and not self._is_empty_cluster(size)
+        return self._works(max(0, size))
 
     def suits_a_topic(self, size: int, records_per_unit: float) -> bool:
         """Whether `size` units earn a record, and can write all that they earn."""
@@ -168,11 +157,7 @@ class Planner:
         shares = enumerate(zip(sizes, apportion(label.records, sizes), strict=True))
         return [replace(self._group(label.label, *share), topic=topic) for topic, share in shares]
 
-    def _is_empty_cluster(self, size: int) -> bool:
-        """Most clusters end up so."""
-        return bool(self._settings.data.clusters) and size <= COUNT_MARGIN * self._count_sigma
-
-    def _looks_empty(self, size: int) -> bool:
+    def _seems_empty(self, size: int) -> bool:
         """Whether the count finds nothing, and is sharp enough for that to mean something."""
         margin = COUNT_MARGIN * self._count_sigma
         return self._is_counted and size <= margin <= SMALLEST_CHOSEN_COHORT
@@ -205,8 +190,8 @@ class Planner:
         # A token costs one forward pass a teacher, so take the smallest cohorts that suffice.
         available = self._most_teachers(size)
         # With --max-attempts a larger cohort has no more steps.
-        wants_room = self._settings.looks_again and not self._settings.aggregation.max_attempts
-        room = _ROOM_TO_LOOK_AGAIN if wants_room and not (self._student or self._lengths) else 1
+        wants_room = self._settings.repeats_votes and not self._settings.aggregation.max_attempts
+        room = _ROOM_FOR_REPEATS if wants_room and not (self._student or self._lengths) else 1
         index = self._labels.index(label)
         cohorts = bisect.bisect_left(
             range(1, available // SMALLEST_CHOSEN_COHORT + 1),
@@ -228,13 +213,9 @@ class Planner:
         settings, warnings = self._settings, []
         for group in groups:
             assert group.mechanism is not None
-            name = (
-                f"the label {group.label!r}" if settings.data.labels else group.label or "the data"
-            )
+            name = f"the label {group.label!r}" if settings.data.labels else "the data"
             about = f"{name} has about {group.size:,} {settings.privacy.unit_name}s"
-            if self._is_empty_cluster(group.size):
-                continue
-            if settings.data.labels and self._looks_empty(group.size):
+            if settings.data.labels and self._seems_empty(group.size):
                 warnings.append(f"by a noisy count {name} seems empty; {SEE_LABELS}")
             elif not self._works(group.size):
                 warnings.append(
@@ -274,7 +255,6 @@ class Planner:
     def _refusal(self, size: int) -> str:
         settings = self._settings
         units = f"{settings.privacy.unit_name}s{' under a label' if settings.data.labels else ''}"
-        units += " in a cluster" * bool(settings.data.clusters)
         if settings.size.teachers:
             have, needed = (
                 f"{settings.size.teachers:,} teachers",
@@ -295,7 +275,7 @@ class Planner:
         if epsilon := self._needed_epsilon(self._most_teachers(surely_there)):
             remedies.append(f"ε = {epsilon:g}")
         thriftiest = "blend" if settings.engine.access == "full" else "guided"
-        could_help = self._budget.is_finite and not self._looks_empty(size)
+        could_help = self._budget.is_finite and not self._seems_empty(size)
         if settings.aggregation.name != thriftiest and could_help:
             remedies.append(f"--aggregator {thriftiest}, which needs the least")
         if self._max_tokens > _SHORT_RECORD:

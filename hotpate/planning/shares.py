@@ -1,9 +1,14 @@
-"""Whole numbers in proportion."""
+"""Shares: of a run's ρ, where the planner must know them, and of a whole number."""
 
 import heapq
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+
+COUNT_SHARE = 0.02
+TOPIC_SHARES = (0.015, 0.025, COUNT_SHARE)  # the means, the anchors and the topics' sizes
+SELECTION_SHARE = 0.3
+TRAINED_SELECTION_SHARE = 0.1  # of what the statistics leave
 
 
 def apportion(total: int, weights: Sequence[int]) -> list[int]:

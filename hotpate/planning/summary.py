@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from hotpate.planning.effort import REFERENCE, efforts, epsilon_alone, shortfall, traffic
+from hotpate.planning.estimates import REFERENCE, epsilon_alone, estimates, shortfall, traffic
 from hotpate.planning.plan import Group, Plan, TrainingPlan
 
 _TRAINED = {"lora": "a LoRA adapter", "prefix": "a prefix", "prompt": "a soft prompt"}
@@ -36,15 +36,16 @@ def describe_plan(plan: Plan) -> str:
     ]
     if plan.training:
         lines[1] = f"  {describe_training(plan.training)}"
-    if plan.size_noise:
-        lines.append(f"  sizes come from a noisy count (±{plan.size_noise:,.0f})")
+    if plan.measured.size_sigma:
+        lines.append(f"  sizes come from a noisy count (±{plan.measured.size_sigma:,.0f})")
     for groups in plan.groups_by_label.values():
         if any(group.records for group in groups):
             lines.append(f"  {_describe_label(plan, groups)}")
     tokens = plan.tokens
     if 0 < tokens < math.inf:
         lines.append(
-            f"  the budget buys {tokens:,.0f} tokens: {plan.full_length_records:,} records "
+            f"  the budget buys {tokens:,.0f} tokens: "
+            f"{counted(int(plan.full_length_records), 'record')} "
             f"of {plan.teachers_cap} tokens, or more that are shorter"
         )
     if not plan.refusal:
@@ -66,16 +67,16 @@ def describe_plan(plan: Plan) -> str:
 def _describe_stages(plan: Plan) -> list[str]:
     budget, lines = plan.budget, []
     nouns = {"teachers": "seed" if plan.student else "record", "student": "candidate"}
-    for each in efforts(plan):
+    for estimate in estimates(plan):
         cost = "no cost"
-        if each.rho and budget.is_finite:
-            alone = epsilon_alone(each.stage, each.rho, budget)
-            cost = f"{each.rho / budget.cap.rho:.0%} of the budget (alone, ε = {alone:.2g})"
-        made = counted(each.records, nouns.get(each.stage, "record"))
-        made = "an adapter" if each.stage == "training" else made
+        if estimate.rho and budget.is_finite:
+            alone = epsilon_alone(estimate.stage, estimate.rho, budget)
+            cost = f"{estimate.rho / budget.cap.rho:.0%} of the budget (alone, ε = {alone:.2g})"
+        made = counted(estimate.records, nouns.get(estimate.stage, "record"))
+        made = "an adapter" if estimate.stage == "training" else made
         lines.append(
-            f"  {each.stage + ':':<11}{made}, {cost}; "
-            f"about {duration(each.seconds)} and {each.gigabytes:.0f} GB"
+            f"  {estimate.stage + ':':<11}{made}, {cost}; "
+            f"about {duration(estimate.seconds)} and {estimate.gigabytes:.0f} GB"
         )
     return [*lines, f"  times and memory are rough, and for {REFERENCE}"]
 
@@ -90,7 +91,7 @@ def duration(seconds: float) -> str:
 def _describe_label(plan: Plan, groups: Sequence[Group]) -> str:
     label, units = groups[0].label, sum(group.size for group in groups)
     name = "" if label is None else f"{label}: "
-    about = "" if plan.size_noise is None else "about "
+    about = "" if plan.measured.size_sigma is None else "about "
     size = f"{name}{about}{units:,} {plan.settings.privacy.unit_name}s"
     mechanisms = [group.mechanism for group in groups if group.mechanism]
     if not mechanisms:

@@ -9,30 +9,32 @@ from hotpate.config.training import for_teachers, is_installed
 from hotpate.mechanisms.subsampling import Schedule
 from hotpate.planning.plan import TrainingPlan
 
-SELECTION_SHARE = 0.1
 # Noise moves a weight by the learning rate times the root of the steps. That is held to these.
 _DRIFTS = {"lora": 0.045, "prefix": 0.45, "full": 0.008, "prompt": 0.3}
 _SLOWER_WITHOUT_NOISE = 4
 _MOST_EPOCHS = 5
-_BEARABLE_ON_A_CPU, _BEARABLE_ON_A_GPU = 10**6, 10**8  # tokens
+_MOST_TOKENS_ON_A_CPU, _MOST_TOKENS_ON_A_GPU = 10**6, 10**8  # tokens
 PROMPT_TOKENS = 10
-_LEAST_UNITS = 25_000  # a cautious figure; docs/training.md says what it rests on
+CARRIED = "carried"  # within an adapter's folder, that of a larger model's prompt
+_LEAST_UNITS = 25_000  # a cautious figure; docs/choosing.md says what it rests on
 
 
-class Course(NamedTuple):
+class Extent(NamedTuple):
+    """How much a model is trained."""
+
     rate: float
     steps: int
     batch_size: int
     tokens: float  # through the model, in all
 
 
-def course_for(settings: Settings, units: int, length: float, has_gpu: bool) -> Course:
+def extent_for(settings: Settings, units: int, length: float, has_gpu: bool) -> Extent:
     options, units, length = settings.training, max(1, units), length + PROMPT_TOKENS
-    bearable = _BEARABLE_ON_A_GPU if has_gpu else _BEARABLE_ON_A_CPU
-    passes = units * (options.epochs or min(_MOST_EPOCHS, bearable / (units * length)))
+    most_tokens = _MOST_TOKENS_ON_A_GPU if has_gpu else _MOST_TOKENS_ON_A_CPU
+    passes = units * (options.epochs or min(_MOST_EPOCHS, most_tokens / (units * length)))
     usual = math.sqrt(passes) * (2 if math.isfinite(settings.privacy.epsilon) else 0.5)
     batch_size = min(units, options.batch_size or max(1, round(usual)))
-    return Course(
+    return Extent(
         batch_size / units, max(1, round(passes / batch_size)), batch_size, passes * length
     )
 
@@ -42,23 +44,25 @@ def adapter_of(settings: Settings) -> str:
 
 
 def training_plan(
-    settings: Settings, course: Course, rho: float, budgets: list[Budget]
+    settings: Settings, extent: Extent, rho: float, budgets: list[Budget]
 ) -> TrainingPlan:
     """`budgets` are the run's and its ledger's."""
     options, adapter = settings.training, adapter_of(settings)
     orders = sorted({budget.order for budget in budgets if budget.is_finite})
-    schedule = Schedule.within(rho, course.rate, course.steps, orders)
-    usual = _DRIFTS[adapter] / math.sqrt(course.steps)
+    schedule = Schedule.within(rho, extent.rate, extent.steps, orders)
+    usual = _DRIFTS[adapter] / math.sqrt(extent.steps)
     learning_rate = options.learning_rate or usual / (
         1 if schedule.sigma else _SLOWER_WITHOUT_NOISE
     )
-    return TrainingPlan(adapter, schedule, course.batch_size, learning_rate)
+    return TrainingPlan(adapter, schedule, extent.batch_size, learning_rate)
 
 
 def may_train(given: dict[str, Any]) -> bool:
     """Whether the options leave `auto` free to."""
-    own = ("student_model", "temperature", "min_p")
-    is_open = given.get("method") in (None, "auto") and all(given.get(n) is None for n in own)
+    for_a_student = ("student_model", "temperature", "min_p")
+    is_open = given.get("method") in (None, "auto") and all(
+        given.get(n) is None for n in for_a_student
+    )
     return is_open and given.get("dtype") != "int8" and not for_teachers(given) and is_installed()
 
 

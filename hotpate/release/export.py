@@ -6,9 +6,8 @@ from typing import Any
 
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
+from hotpate.files import replace_file
 from hotpate.release.folders import undate
-from hotpate.release.lines import Layout
-from hotpate.release.output import replace_file
 from hotpate.release.receipt import Receipt
 from hotpate.release.released import Records, Released
 from hotpate.release.spreadsheet import columns_of, to_csv
@@ -16,7 +15,7 @@ from hotpate.release.spreadsheet import columns_of, to_csv
 
 def table_of(receipt: Receipt, records: Records, with_source: bool = False) -> Records:
     """The run's own records come first in `records`."""
-    made, layout = receipt.generation, Layout.in_receipt(receipt)
+    made, layout = receipt.generation, receipt.record_layout
     names, marks = dict[str, str | None](), set[str]()
     if not layout.shape.fields:
         names = {"text": made.text_column, "messages": made.text_column, "label": made.label_column}

@@ -8,24 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from hotpate.accounting.durability import make_folder, sync_file, sync_folder
+from hotpate.accounting.durability import make_folder, sync_file
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
+from hotpate.files import replace_file
 from hotpate.release.folders import check_empty, check_unused, undate
 from hotpate.release.receipt import Receipt
-from hotpate.release.spreadsheet import columns_of, to_csv
 
 SYNTHETIC = "synthetic.jsonl"
-SPREADSHEET = "synthetic.csv"
 EXPANDED = "expanded.jsonl"
 RECEIPT = "receipt.json"
-ADAPTER, CARRIED = "adapter", "carried"  # a folder, and within it that of a larger model's prompt
-FORMATS = ("jsonl", "csv")
-
-
-def as_spreadsheet(lines: Sequence[bytes]) -> bytes:
-    records = [json.loads(line) for line in lines]
-    return to_csv(columns_of(records), records)
+ADAPTER = "adapter"  # a folder
 
 
 def hashes_in(folder: Path) -> dict[str, str]:
@@ -39,39 +32,18 @@ def hashes_in(folder: Path) -> dict[str, str]:
     return found
 
 
-def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """All or nothing, even if the power fails."""
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        draft.touch(mode)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            sync_file(file.fileno())
-        draft.replace(path)
-        sync_folder(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 class Output:
-    """With no folder, nothing is written, and `last` alone has the records and their receipt."""
+    """With no folder, nothing is written."""
 
-    def __init__(self, directory: PathLike | None, format: str = "jsonl") -> None:
-        if format not in FORMATS:
-            raise SettingsError(f"--format must be one of {', '.join(FORMATS)}")
+    def __init__(self, directory: PathLike | None) -> None:
         self._directory = None if directory is None else Path(directory)
-        self._format = format
-        self.last: tuple[Sequence[bytes], Receipt] | None = None
 
     @property
     def directory(self) -> Path | None:
         return self._directory
 
     def check_unused(self, remedy: str = "") -> None:
-        check_unused(self._directory, (SYNTHETIC, SPREADSHEET, EXPANDED, RECEIPT, ADAPTER), remedy)
+        check_unused(self._directory, (SYNTHETIC, EXPANDED, RECEIPT, ADAPTER), remedy)
         if self._directory is not None:
             check_empty(self._directory)
 
@@ -111,8 +83,9 @@ class Output:
     def begin(self, lines: Sequence[bytes], receipt: Receipt) -> None:
         if self._directory is not None:
             make_folder(self._directory)
+            (self._directory / "synthetic.csv").unlink(missing_ok=True)  # an older run's, now stale
             self._write_receipt(self._directory, receipt)
-            self._write_records(self._directory, lines)
+            replace_file(self._directory / SYNTHETIC, b"".join(lines))
             undate(self._directory)
 
     def add(self, lines: Sequence[bytes], receipt: Receipt) -> None:
@@ -136,20 +109,14 @@ class Output:
 
     def end(self, lines: Sequence[bytes], receipt: Receipt) -> None:
         """An interruption may have fallen inside `add`, so the records are written afresh."""
-        self.last = lines, receipt
         if self._directory is not None:
             self._write_receipt(
                 self._directory,
                 msgspec.structs.replace(receipt, complete=False, synthetic_sha256=None),
             )
-            self._write_records(self._directory, lines)
+            replace_file(self._directory / SYNTHETIC, b"".join(lines))
             self._write_receipt(self._directory, receipt)
             undate(self._directory)
-
-    def _write_records(self, directory: Path, lines: Sequence[bytes]) -> None:
-        replace_file(directory / SYNTHETIC, b"".join(lines))
-        if self._format == "csv" or (directory / SPREADSHEET).exists():
-            replace_file(directory / SPREADSHEET, as_spreadsheet(lines))
 
     def _write_receipt(self, directory: Path, receipt: Receipt) -> None:
         text = json.dumps(receipt.as_dict(), indent=2, allow_nan=False) + "\n"

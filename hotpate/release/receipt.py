@@ -5,7 +5,6 @@ JSON has no infinity, so it is written as null. A field with a default may be mi
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -15,18 +14,16 @@ from msgspec import Struct
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost, gaussian_cost
 from hotpate.accounting.usage import RunEntry, used_by
+from hotpate.config.shape import SHAPES, ShapeOptions
 from hotpate.errors import SettingsError
-from hotpate.mechanisms.clustering import Clustering
-from hotpate.mechanisms.protocol import BuiltIn
 from hotpate.mechanisms.registry import is_built_in, parameters_of
 from hotpate.planning.categories import Category
 from hotpate.planning.lengths import Lengths
 from hotpate.planning.plan import Group, Plan, TrainingPlan
-from hotpate.planning.planner import cohort_cap
+from hotpate.records import Layout
+from hotpate.release.older_receipts import from_format_1
 
 FORMAT_VERSION = 2
-CLUSTERING, COUNT, TEACHERS, SELECTION = "clustering", "count", "teachers", "selection"
-TRAINING, LOST = "training", "lost"
 
 
 def finite(value: float) -> float | None:
@@ -53,22 +50,8 @@ class Amount(Fields, frozen=True, kw_only=True):
 
 class CountFields(Fields, frozen=True, kw_only=True):
     sigma: float
-    earlier_rho: float = 0.0
+    earlier_rho: float = 0.0  # of all the other statistics
     rho: float | None
-
-
-class ClusteringFields(Fields, frozen=True, kw_only=True):
-    clusters: int
-    sigma: float
-    rounds: int
-
-
-class StageFields(Fields, frozen=True, kw_only=True):
-    """One look at private data."""
-
-    name: str
-    sigma: float | None  # of Gaussian noise, at a sensitivity of 1; None if it has parts of its own
-    rho: float | None = None  # the most that it may spend
 
 
 class StudentFields(Fields, frozen=True, kw_only=True):
@@ -103,32 +86,6 @@ class Parent(Fields, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def _stages(plan: Plan) -> list[StageFields]:
-    def gaussian(name: str, sigma: float) -> StageFields:
-        return StageFields(name=name, sigma=sigma, rho=finite(gaussian_cost(sigma, 1).rho))
-
-    stages = [gaussian(stage.name, stage.sigma) for stage in plan.stages]
-    if plan.settings.data.clusters:
-        rho = finite(Clustering.within(plan.budget).cost.rho)
-        stages.insert(0, StageFields(name=CLUSTERING, sigma=None, rho=rho))
-    if plan.counter:
-        lost = plan.counter.earlier_rho - sum(stage.rho or 0 for stage in stages)
-        if lost > 1e-9 * plan.counter.earlier_rho:  # charges whose results a crash lost
-            stages.append(StageFields(name=LOST, sigma=None, rho=lost))
-        stages.append(gaussian(COUNT, plan.counter.sigma))
-    if mechanisms := [group.mechanism for group in plan.groups if group.mechanism]:
-        cap = cohort_cap(plan.budget, plan.counter, plan.student)
-        rho = finite(max(m.cost.rho if isinstance(m, BuiltIn) else cap.rho for m in mechanisms))
-        stages.append(StageFields(name=TEACHERS, sigma=None, rho=rho))
-    if plan.training:
-        rho = finite(plan.training.schedule.cost.rho)
-        stages.append(StageFields(name=TRAINING, sigma=None, rho=rho))
-    if plan.student:
-        selection = plan.student.selection
-        stages += [gaussian(SELECTION, selection.sigma)] * selection.rounds
-    return stages
-
-
 class Promise(Fields, frozen=True, kw_only=True):
     """What the plan's JSON and the receipt have in common."""
 
@@ -144,9 +101,9 @@ class Promise(Fields, frozen=True, kw_only=True):
     budget: Amount
     set_aside: float = 0.0  # of δ, and so left out of the conversion
     count: CountFields | None
-    clustering: ClusteringFields | None = None
-    stages: list[StageFields] = msgspec.field(default_factory=list)
-    method: str = TEACHERS
+    stages: list[dict[str, Any]]  # each stage's own entry
+    statistics_rho: float | None  # what the stages before the plan cost together
+    method: str = "teachers"
     student: StudentFields | None = None
     lengths: Lengths | None = None
     categories: tuple[Category, ...] = ()
@@ -157,20 +114,20 @@ class Promise(Fields, frozen=True, kw_only=True):
         return Budget(self.epsilon or math.inf, self.delta, self.budget.cost, self.set_aside)
 
     @staticmethod
-    def of(plan: Plan) -> "Promise":
+    def of(plan: Plan, stages: list[dict[str, Any]]) -> "Promise":
         privacy, aggregation = plan.settings.privacy, plan.settings.aggregation
-        count = clustering = student = None
+        count = student = None
         if plan.student:
             student = StudentFields(
                 records_planned=plan.records,
                 seed_tokens=plan.teachers_cap,
                 rounds=plan.student.selection.rounds,
             )
-        if plan.counter:
-            count = CountFields(**asdict(plan.counter), rho=finite(plan.counter.cost.rho))
-        if clusters := plan.settings.data.clusters:
-            clustering = ClusteringFields(
-                clusters=clusters, **asdict(Clustering.within(plan.budget))
+        paid = plan.measured.cost.rho
+        if (sigma := plan.measured.size_sigma) is not None:
+            rho = gaussian_cost(sigma, 1).rho
+            count = CountFields(
+                sigma=sigma, earlier_rho=paid - rho if sigma else 0, rho=finite(rho)
             )
         return Promise(
             private=privacy.is_private,
@@ -185,8 +142,8 @@ class Promise(Fields, frozen=True, kw_only=True):
             budget=Amount.of(plan.budget.cap),
             set_aside=plan.budget.set_aside,
             count=count,
-            clustering=clustering,
-            stages=_stages(plan),
+            stages=stages,
+            statistics_rho=finite(paid),
             method=plan.method,
             student=student,
             lengths=plan.lengths,
@@ -260,7 +217,7 @@ class Receipt(Promise, frozen=True, kw_only=True):
     batch_invariant: bool = False  # no teacher's rounding could depend on another, as ε assumes
     spent: Amount
     groups: list[GroupOutcome]
-    heard: float | None  # None for blend with no noisy count
+    heard: float | None  # the share of tokens with teacher signal; None if nothing shows it
     records: int
     teachers_records: int | None = None  # the first in the file; None if all
     voted_tokens: int | None = None
@@ -287,6 +244,13 @@ class Receipt(Promise, frozen=True, kw_only=True):
         by_teachers = sum(group.records_planned for group in self.groups)
         return max(by_teachers, self.student.records_planned if self.student else 0)
 
+    @property
+    def record_layout(self) -> Layout:
+        made = self.generation
+        shape = ShapeOptions(**{name: getattr(made, name) for name in SHAPES})
+        labels = dict.fromkeys(group.label for group in self.groups if group.label is not None)
+        return Layout(shape, list(labels), made.label_column, self.claims_privacy)
+
     def lineage(self) -> list[Parent]:
         """The parents of a run that starts from this one."""
         promise = self.as_dict() | {"epsilon": self.epsilon if self.claims_privacy else None}
@@ -297,7 +261,9 @@ class Receipt(Promise, frozen=True, kw_only=True):
         """Raises KeyError, TypeError or ValueError for what is no receipt."""
         if stored["format_version"] > FORMAT_VERSION:
             raise SettingsError("the receipt was written by a newer hotpate; upgrade to read it")
-        return msgspec.convert(stored, cls)
+        return msgspec.convert(
+            from_format_1(stored) if stored["format_version"] == 1 else stored, cls
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return dict.fromkeys(("format_version", "hotpate_version")) | super().as_dict()

@@ -1,20 +1,26 @@
 """Reads the folder that a run wrote."""
 
 import json
+import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hotpate.accounting.ledger_file import PathLike
+from hotpate.config.settings import Settings
+from hotpate.config.shape import SHAPES
+from hotpate.decoding.servers import with_access
 from hotpate.errors import SettingsError
-from hotpate.release.lines import Layout
+from hotpate.records import Layout
 from hotpate.release.output import EXPANDED, SYNTHETIC
 from hotpate.release.receipt import Receipt
 from hotpate.release.verification import verify
 from hotpate.teachers.data.tables import read_text
 
 Records = list[dict[str, Any]]
+
+_AS_IN_THE_RUN = ("describe", "hide_labels", "max_tokens", *SHAPES)
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,9 @@ class Released:
 
     def labelled(self, records: Records) -> list[tuple[str, str | None]]:
         """Each one's text, which may be JSON, and its label."""
-        return [(self.layout.shape.text_of(each), self.layout.label_of(each)) for each in records]
+        return [
+            (self.layout.shape.text_of(record), self.layout.label_of(record)) for record in records
+        ]
 
 
 def read_released(directory: PathLike) -> Released:
@@ -44,7 +52,7 @@ def read_released(directory: PathLike) -> Released:
             f"{receipt.records_planned:,} records; generate --resume finishes it",
             stacklevel=4,
         )
-    layout = Layout.in_receipt(receipt)
+    layout = receipt.record_layout
     records, expanded = (_records(folder / name, layout) for name in (SYNTHETIC, EXPANDED))
     return Released(receipt, records, expanded, layout)
 
@@ -55,8 +63,20 @@ def _records(path: Path, layout: Layout) -> Records:
     try:
         records = [dict(json.loads(line)) for line in lines if line.strip()]
         shape = layout.shape
-        if all(shape.record_of(shape.text_of(each)).items() <= each.items() for each in records):
+        if all(
+            shape.record_of(shape.text_of(record)).items() <= record.items() for record in records
+        ):
             return records
     except (KeyError, TypeError, ValueError):
         pass
     raise SettingsError(f"{path} is not as hotpate wrote it; restore it or move it away")
+
+
+def settings_like(receipt: Receipt, given: dict[str, Any], *also: str) -> Settings:
+    """The public settings of a finished run, under those that are `given`."""
+    made = receipt.generation.as_dict()
+    inherited = {name: made[name] for name in (*_AS_IN_THE_RUN, *also) if made[name] is not None}
+    if not given.get("url"):
+        inherited["model"] = made["model"]
+    inherited["labels"] = receipt.record_layout.labels or None
+    return Settings.of(epsilon=math.inf, **with_access({**inherited, **given}))

@@ -1,7 +1,8 @@
 """Fills in a receipt from the plan, the ledger's amounts and the answers, and from nothing else."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -21,9 +22,10 @@ from hotpate.release.receipt import (
     Promise,
     Receipt,
 )
+from hotpate.state.contents import Journal
 
-_NOTHING_HEARD = 0.15  # with no teachers, chance accounts for less than 0.06
-_LITTLE_HEARD = 0.5
+_NO_SIGNAL = 0.15  # with no teachers, chance accounts for less than 0.06
+_WEAK_SIGNAL = 0.5
 WEAK_EPSILON = 10  # any more is weak
 
 # For each group, the tallies of its cohorts so far.
@@ -33,48 +35,38 @@ Tallies = Mapping[Part, Sequence[Tally]]
 @dataclass(frozen=True)
 class Reporter:
     plan: Plan
+    stages: list[dict[str, Any]]
     model: LanguageModel
     seed: int
-    is_batch_invariant: bool
-    opening_warnings: Sequence[str]
-    student_model: str | None = None
-    started_from: str | None = None
-    adapter_files: Mapping[str, str] = field(default_factory=dict)
-    dataset: DatasetUse | None = None
-    parents: Sequence[Parent] = ()
+    journal: Journal
+    dataset: DatasetUse | None
+    parents: Sequence[Parent]
 
-    def receipt(
-        self,
-        by_cohort: Mapping[int, Tally],
-        spent: Cost,
-        records: int,
-        sha256: str | None = None,
-        complete: bool = False,
-    ) -> Receipt:
-        plan, warnings = self.plan, list(self.opening_warnings)
+    def receipt(self, spent: Cost, records: int, sha256: str | None, complete: bool) -> Receipt:
+        plan, warnings, by_cohort = self.plan, [*self.journal.warnings], self.journal.tallies
         tallies: dict[Part, list[Tally]] = {group.part: [] for group in plan.groups}
         for number, tally in sorted(by_cohort.items()):
             tallies[plan.cohort_order[number][1].part].append(tally)
         if complete:
-            warnings += _hearing_warnings(plan, tallies)
+            warnings += _signal_warnings(plan, tallies)
             if records < plan.records:
                 warnings.append(_shortfall(plan, tallies, records))
-        promise = asdict(Promise.of(plan))
-        promise["private"] &= self.is_batch_invariant
+        promise = asdict(Promise.of(plan, self.stages))
+        promise["private"] &= self.journal.is_batch_invariant
         return Receipt(
             **promise,
             insecure_noise_seed=plan.settings.privacy.insecure_noise_seed is not None,
-            batch_invariant=self.is_batch_invariant,
+            batch_invariant=self.journal.is_batch_invariant,
             spent=Amount.of(spent),
             groups=[_outcome(plan, group, tallies) for group in plan.groups],
-            heard=_heard(plan, plan.groups, tallies),
+            heard=_signal(plan, plan.groups, tallies),
             records=records,
-            teachers_records=sum(each.records for each in by_cohort.values()),
-            voted_tokens=sum(each.tokens for each in by_cohort.values()),
-            forced_tokens=sum(each.forced for each in by_cohort.values()),
+            teachers_records=sum(tally.records for tally in by_cohort.values()),
+            voted_tokens=sum(tally.tokens for tally in by_cohort.values()),
+            forced_tokens=sum(tally.forced for tally in by_cohort.values()),
             complete=complete,
             synthetic_sha256=sha256,
-            adapter_sha256=dict(self.adapter_files),
+            adapter_sha256=dict(self.journal.adapter_files),
             generation=self._generation(),
             warnings=warnings,
             dataset=self.dataset,
@@ -84,7 +76,7 @@ class Reporter:
     def _generation(self) -> Generation:
         settings, model = self.plan.settings, self.model
         prompt, sampling, aggregation = settings.prompt, settings.sampling, settings.aggregation
-        is_embedded = settings.data.clusters or any(s.name == "anchors" for s in self.plan.stages)
+        is_embedded = any(stage["name"] == "anchors" for stage in self.stages)
         trained = model.prompts.values() if self.plan.training else ()
         prompts = [model.vocabulary.decode(builder.public) for builder in trained]
         return Generation(
@@ -106,7 +98,7 @@ class Reporter:
             seed=self.seed,
             embedder=settings.engine.embedder if is_embedded or self.plan.student else None,
             revision=model.revision,
-            student_model=self.student_model,
+            student_model=" and ".join(self.journal.student_models) or None,
             text_column=settings.data.text_column,
             label_column=settings.data.label_column,
             multiline=settings.shape.multiline,
@@ -114,7 +106,7 @@ class Reporter:
             columns=list(settings.shape.columns or ()) or None,
             chat=settings.shape.chat,
             prompts=prompts or None,
-            started_from=self.started_from,
+            started_from=self.parents[0].synthetic_sha256 if self.parents else None,
         )
 
 
@@ -126,7 +118,7 @@ def opening_warnings(plan: Plan, is_batch_invariant: bool) -> list[str]:
     if plan.settings.privacy.is_private and not is_batch_invariant:
         warnings.append(
             "the engine is not batch-invariant: through rounding, one record can move other "
-            "teachers' answers, and ε does not cover that; docs/backends.md lists those that are"
+            "teachers' answers, and ε does not cover that; docs/models.md lists those that are"
         )
     if plan.settings.privacy.is_private and plan.budget.epsilon > WEAK_EPSILON:
         warnings.append(
@@ -141,48 +133,50 @@ def _outcome(plan: Plan, group: Group, tallies: Tallies) -> GroupOutcome:
         **asdict(PlannedGroup.of(group)),
         attempts=[tally.attempts for tally in tallies[group.part]],
         yields=[tally.yields for tally in tallies[group.part]],
-        heard=_heard(plan, [group], tallies),
+        heard=_signal(plan, [group], tallies),
     )
 
 
-def _heard(plan: Plan, groups: Sequence[Group], tallies: Tallies) -> float | None:
-    """Where a token is no evidence, all of a group's count if the noisy count shows teachers."""
-    own = [(group, tally) for group in groups for tally in tallies[group.part]]
+def _signal(plan: Plan, groups: Sequence[Group], tallies: Tallies) -> float | None:
+    """The share of tokens that teachers, and not noise, chose.
+
+    Some aggregators' answers do not show it. All of a group's tokens then count, if the noisy count
+    shows that it has teachers.
+    """
+    cohorts = [(group, tally) for group in groups for tally in tallies[group.part]]
     if plan.training:
         return None
     if plan.settings.aggregation.aggregator.reports_heard:
-        heard = sum(tally.heard for _, tally in own)
-    elif (sigma := plan.size_noise) is not None:
-        shown = (t for g, t in own if g.mechanism and g.size > COUNT_MARGIN * sigma)
-        heard = sum(tally.tokens for tally in shown)
+        signal = sum(tally.heard for _, tally in cohorts)
+    elif (sigma := plan.measured.size_sigma) is not None:
+        shown = (t for g, t in cohorts if g.mechanism and g.size > COUNT_MARGIN * sigma)
+        signal = sum(tally.tokens for tally in shown)
     else:
         return None
-    return round(heard / max(1, sum(tally.tokens for _, tally in own)), 3)
+    return round(signal / max(1, sum(tally.tokens for _, tally in cohorts)), 3)
 
 
-def _hearing_warnings(plan: Plan, tallies: Tallies) -> list[str]:
+def _signal_warnings(plan: Plan, tallies: Tallies) -> list[str]:
     warnings = []
     for label, groups in plan.groups_by_label.items():
-        heard = _heard(plan, groups, tallies)
-        if heard is None or not any(group.records for group in groups):
+        signal = _signal(plan, groups, tallies)
+        if signal is None or not any(group.records for group in groups):
             continue
         where = "" if label is None else f" for {label!r}"
-        if heard >= _NOTHING_HEARD and not any(
-            t.not_public for g in groups for t in tallies[g.part]
-        ):
-            # Empty pooled teachers are heard loudly, but only ever repeat the public vote.
+        if signal >= _NO_SIGNAL and not any(t.not_public for g in groups for t in tallies[g.part]):
+            # Empty pooled teachers give a strong signal, but only ever repeat the public vote.
             warnings.append(
                 f"the teachers never differed from the public prompt{where}, "
                 "so the text shows nothing of the data"
             )
-        elif heard < _NOTHING_HEARD:
+        elif signal < _NO_SIGNAL:
             warnings.append(
-                f"no data was heard{where}: the text is what the public prompt writes by itself"
+                f"no teacher signal{where}: the text is what the public prompt writes by itself"
             )
-        elif heard < _LITTLE_HEARD:
+        elif signal < _WEAK_SIGNAL:
             warnings.append(
-                f"little data was heard{where} ({heard:.0%} of tokens); "
-                "labels or --clusters, more teachers or a lower --temperature help them to agree"
+                f"weak teacher signal{where} ({signal:.0%} of tokens); "
+                "labels or topics, more teachers or a lower --temperature help them to agree"
             )
     return warnings
 

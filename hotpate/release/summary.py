@@ -76,9 +76,9 @@ def describe_receipt(receipt: Receipt) -> str:
             f"which saved {share:.0%} of what the teachers' tokens would have cost"
         )
     if receipt.sampler is not None and receipt.heard is not None:
-        lines.append(f"  the data was heard for {receipt.heard:.0%} of the tokens")
+        lines.append(f"  teacher signal on {receipt.heard:.0%} of the tokens")
     elif receipt.heard is None and not (receipt.count or receipt.training):
-        lines.append("  with no noisy count, nothing shows whether any data was heard")
+        lines.append("  with no noisy count, nothing shows whether the text draws on any data")
     if receipt.claims_privacy:
         lines.append(f"  spent ρ = {receipt.spent.rho:.4g} of {receipt.budget.rho:.4g}")
     lines += [f"  {sentence}" for sentence in describe_totals(receipt)]
@@ -88,7 +88,7 @@ def describe_receipt(receipt: Receipt) -> str:
 def describe_verdict(verdict: Verdict) -> tuple[dict[str, Any], str]:
     """As JSON values, and in words."""
     receipt = verdict.receipt
-    facts = {
+    values = {
         "valid": not verdict.problems,
         "unproven": receipt.is_unproven,
         **{name: getattr(receipt, name) for name in _CLAIMS},
@@ -117,4 +117,4 @@ def describe_verdict(verdict: Verdict) -> tuple[dict[str, Any], str]:
             words += "\n  the records are unchecked: only the receipt was given"
         elif receipt.synthetic_sha256 is None:
             words += "\n  the records are unchecked: the receipt has no hash of them"
-    return facts, words
+    return values, words

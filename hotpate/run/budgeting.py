@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
-from hotpate.accounting.ledger import Ledger, Run
+from hotpate.accounting.ledger import Ledger
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
-from hotpate.planning.plan import Plan
 
 
 def open_ledger(settings: Settings, path: PathLike | None, unit: str) -> tuple[Ledger, Budget]:
@@ -24,6 +23,13 @@ def open_ledger(settings: Settings, path: PathLike | None, unit: str) -> tuple[L
     except BaseException:
         ledger.close()
         raise
+
+
+def run_budget(settings: Settings, path: PathLike | None) -> tuple[Budget, Budget]:
+    """A new run's budget, and the total of the ledger that it fits in."""
+    ledger, budget = open_ledger(settings, path, settings.privacy.ledger_unit)
+    ledger.close()
+    return budget, ledger.budget
 
 
 def budget_within(ledger: Ledger, settings: Settings, unit: str) -> Budget:
@@ -45,11 +51,3 @@ def _with_delta_that_is_left(settings: Settings, budget: Budget, ledger: Ledger)
             f"use another aggregator{ledger.reservations() if budget.set_aside else ''}"
         )
     return replace(budget, cap=Cost(budget.cap.rho, min(needed, left)))
-
-
-def charges_since_the_plan(run: Run, plan: Plan, each: Cost, less: Cost | None = None) -> int:
-    """On the shared account. The ledger knows, even if the state is an older copy."""
-    if not run.budget.is_finite:
-        return 0
-    earlier = (plan.counter.all_shared if plan.counter else Cost()) + (less or Cost())
-    return round((run.shared_account().spent().rho - earlier.rho) / each.rho)

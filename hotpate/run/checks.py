@@ -3,30 +3,38 @@
 import math
 from collections.abc import Sequence
 
+from hotpate import routes
 from hotpate.accounting.budget import Budget
 from hotpate.config.settings import Settings
 from hotpate.config.training import require_installed
 from hotpate.decoding.formats import Format
-from hotpate.decoding.model import LanguageModel
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.registry import parameters_of
-from hotpate.planning.method import checking_counter, declared_plan
-from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, Planner, expected_counter
+from hotpate.planning.method import Latitude, names_a_gpu
+from hotpate.planning.plan import Measured
+from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, Planner
+from hotpate.planning.shares import COUNT_SHARE
+from hotpate.run.runner import walk
+from hotpate.stages.count import Count
+from hotpate.steps.known import Known
 
 _COLUMNS_NAMED = 40
 _ROOM_FOR_VALUES = 1.5  # a cap that the run chooses, over the shortest valid record
 
 
-def refuse_if_hopeless(settings: Settings, budget: Budget) -> None:
+def refuse_if_hopeless(settings: Settings, budget: Budget, may_train: bool) -> None:
     """As far as public values show."""
     if settings.trains:
         require_installed()
         return
     parameters_of(settings.aggregation.calibrate(SMALLEST_CHOSEN_COHORT, budget.cap))
-    if settings.size.records is not None:
-        declared_plan(settings, budget, checking_counter(settings, budget)).feasible()
+    known = Known(settings, {}, budget, Latitude(names_a_gpu(settings.engine), may_train))
+    if settings.size.records:
+        walk(routes.planning(known), known, None)
+        known.final_plan.feasible()
     else:
-        Planner(settings, budget, expected_counter(settings, budget)).require_feasible_teachers()
+        count = Count.calibrate(COUNT_SHARE, known)
+        Planner(settings, budget, Measured(count.cost(), count.sigma)).require_feasible_teachers()
 
 
 def needs_a_unit(settings: Settings, unused_columns: Sequence[str]) -> bool:
@@ -42,22 +50,6 @@ def require_a_unit(settings: Settings, unused_columns: Sequence[str]) -> None:
             f"the data has columns that this run does not use ({named}), so say what one person "
             "is: give --user-column the column that names them, or pass --unit row if each row "
             "is another person's"
-        )
-
-
-def reads_private_data(settings: Settings) -> bool:
-    """Whether the language model does. With no seeds, only the embedder sees the data."""
-    return settings.trains or settings.student.seeds != 0
-
-
-def require_invariance(settings: Settings, model: LanguageModel) -> None:
-    is_needed = settings.privacy.is_private and not settings.privacy.allow_batch_effects
-    if is_needed and reads_private_data(settings) and not model.backend.is_batch_invariant:
-        raise SettingsError(
-            f"{model.name} is not batch-invariant on this engine ({model.backend_name}): through "
-            "rounding, one record can change what the model makes of others, so ε is not proven. "
-            "Use the default --model and --dtype or another engine that docs/backends.md lists, "
-            "or accept that with --allow-batch-effects"
         )
 
 

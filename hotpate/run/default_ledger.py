@@ -22,8 +22,8 @@ from hotpate.config.groups import DEFAULT_DELTA
 from hotpate.config.settings import Settings
 from hotpate.release.folders import data_path
 from hotpate.run.budgeting import budget_within
-from hotpate.run.reading import Units
 from hotpate.run.user_state import make_room_for, state_file
+from hotpate.stages.data import Units
 from hotpate.teachers.data.records import Data
 
 TOTAL_EPSILON = 10

@@ -3,69 +3,77 @@
 import warnings
 from typing import Any
 
+from hotpate import routes
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
-from hotpate.mechanisms.counting import BUDGET_SHARE
 from hotpate.mechanisms.registry import claim_warning, is_built_in, parameters_of
 from hotpate.planning.choice import choose_aggregator
-from hotpate.planning.effort import efforts, epsilon_alone, shortfall, traffic
-from hotpate.planning.method import declared_plan, names_a_gpu
+from hotpate.planning.comparison import compare_methods, describe_methods
+from hotpate.planning.estimates import epsilon_alone, estimates, shortfall, traffic
+from hotpate.planning.method import Latitude, names_a_gpu
 from hotpate.planning.plan import Plan
 from hotpate.planning.planner import alternatives, cohort_cap
-from hotpate.planning.routes import describe_routes, routes
+from hotpate.planning.shares import COUNT_SHARE
 from hotpate.planning.summary import describe_plan
 from hotpate.planning.training import may_train
 from hotpate.release.receipt import PlannedGroup, Promise, finite
-from hotpate.run.budgeting import open_ledger
+from hotpate.run.budgeting import run_budget
+from hotpate.run.runner import walk
+from hotpate.steps.known import Known
 from hotpate.teachers.backends.http.traffic import HOST_NOTICE
 
 
-def forecast(given: dict[str, Any], ledger: PathLike | None) -> tuple[dict[str, Any], str]:
-    """As JSON values, and in words."""
+def forecast(
+    given: dict[str, Any], ledger: PathLike | None, statistics: routes.Shares = routes.STATISTICS
+) -> tuple[dict[str, Any], str]:
+    """As JSON values, and in words. It walks the route of `generate`, with no data."""
     if given.get("access") and not given.get("url"):  # a plan asks no server
         given = given | {"url": "http://localhost"}
     settings = Settings.of(**choose_aggregator(given).options)
     if settings.size.records is None:
         raise SettingsError("plan needs --records N, a rough number of records or users")
-    book, budget = open_ledger(settings, ledger, settings.privacy.ledger_unit)
-    book.close()
-    machine = {"has_gpu": names_a_gpu(settings.engine), "may_train": may_train(given)}
-    plan = declared_plan(settings, budget, None, ledger=book.budget, **machine)
+    budget, total = run_budget(settings, ledger)
+    latitude = Latitude(names_a_gpu(settings.engine), may_train(given))
+    known = Known(settings, {}, budget, latitude, ledger=total)
+    walk(routes.planning(known, statistics), known, None)
+    plan = known.final_plan
     # For a cohort size that the user chose, even a few tokens are an answer worth showing.
     if not (settings.size.teachers and plan.tokens):
         plan.feasible()
-    facts, words = _facts(plan), describe_plan(plan)
+    values, words = _as_json(plan, routes.stages_of(known)), describe_plan(plan)
     if budget.is_finite and plan.groups[0].mechanism:
-        facts["tokens_by_aggregator"] = tokens = alternatives(plan)
-        words += f"\nTokens from one cohort of {facts['teachers']:,} teachers, at default settings:"
+        values["tokens_by_aggregator"] = tokens = alternatives(plan)
+        words += (
+            f"\nTokens from one cohort of {values['teachers']:,} teachers, at default settings:"
+        )
         for name, count in tokens.items():
             bought = f"{count:,.0f}" if count >= 1 else "none"
             words += f"\n  {name:<9}{bought:>14}  for {AGGREGATORS[name].suits}"
-        words += f"\ngenerate spends up to {BUDGET_SHARE:.0%} on counting the records."
+        words += f"\nWithout --records, generate spends {COUNT_SHARE:.0%} on counting the records."
         words += "\nIt may then spend a little more to choose blend, topics and a length."
     if budget.is_finite:
-        facts["routes"] = [each._asdict() for each in routes(plan)]
-        words += f"\n{describe_routes(routes(plan))}"
-    if facts["traffic"]:
+        values["routes"] = [method._asdict() for method in compare_methods(plan)]
+        words += f"\n{describe_methods(compare_methods(plan))}"
+    if values["traffic"]:
         words += f"\n{HOST_NOTICE}"
     if not is_built_in(settings.aggregation.aggregator):
         warnings.warn(claim_warning(settings.aggregation.name), stacklevel=3)
     for warning in [f"generate would refuse: {plan.refusal}"] if plan.refusal else plan.warnings:
         warnings.warn(warning, stacklevel=3)
-    return facts, words
+    return values, words
 
 
-def _facts(plan: Plan) -> dict[str, Any]:
+def _as_json(plan: Plan, stages: list[dict[str, Any]]) -> dict[str, Any]:
     mechanism = plan.groups[0].mechanism
     return {
-        **Promise.of(plan).as_dict(),
+        **Promise.of(plan, stages).as_dict(),
         **dict.fromkeys(("sigma", "threshold")),
         **(parameters_of(mechanism) if mechanism else {}),
         "feasible": plan.refusal is None,
         "cohorts": sum(group.cohorts for group in plan.groups),
-        "rho": finite(cohort_cap(plan.budget, plan.counter, plan.student).rho),
+        "rho": finite(cohort_cap(plan.budget, plan.measured, plan.student).rho),
         "tokens": finite(plan.tokens),
         "full_length_records": finite(plan.full_length_records),
         "records_planned": plan.records,
@@ -73,8 +81,8 @@ def _facts(plan: Plan) -> dict[str, Any]:
         "shortfall": shortfall(plan),
         "traffic": sent._asdict() if (sent := traffic(plan)) else None,
         "forecast": [
-            each._asdict()
-            | {"rho": finite(each.rho), "epsilon": finite(epsilon_alone(*each[:2], plan.budget))}
-            for each in efforts(plan)
+            stage._asdict()
+            | {"rho": finite(stage.rho), "epsilon": finite(epsilon_alone(*stage[:2], plan.budget))}
+            for stage in estimates(plan)
         ],
     }

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from hotpate.config.settings import Settings
 from hotpate.run.conforming import Conformer
+from hotpate.stages.data import Units
 from hotpate.teachers.data.records import Data, Reading, read_data
 from hotpate.teachers.data.users import user_identity
 from hotpate.teachers.data.values import one_spelling
-from hotpate.teachers.prompts.partition import Unit, units_by_label
-
-Units = dict[str | None, list[Unit]]
+from hotpate.teachers.prompts.partition import units_by_label
 
 # A stopped run keeps the rule by which its rows became units, or a unit could move to a cohort with
 # budget left. Under rule 1, copies of a text share a cohort, and user IDs are read as labels are.

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from hotpate.release.export import table_of
-from hotpate.release.lines import Layout
 from hotpate.release.output import RECEIPT, SYNTHETIC, Output
 from hotpate.release.receipt import Receipt
 from hotpate.release.summary import describe_promise
@@ -17,7 +16,13 @@ from hotpate.release.summary import describe_promise
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """What a run released. `records` are the lines of synthetic.jsonl."""
+    """What a run released. All of it may be shared, under the promise in its receipt.
+
+    Attributes:
+        records: the lines of synthetic.jsonl, each as a dict.
+        receipt: the content of receipt.json.
+        directory: the run's folder, or None if it had no `out`.
+    """
 
     records: list[dict[str, Any]]
     receipt: dict[str, Any]
@@ -36,11 +41,18 @@ class Result:
     @property
     def texts(self) -> list[str]:
         """Each record's text, or the JSON of its fields or messages."""
-        shape = Layout.in_receipt(Receipt.from_dict(self.receipt)).shape
+        shape = Receipt.from_dict(self.receipt).record_layout.shape
         return list(map(shape.text_of, self.records))
 
     def to_pandas(self, with_source: bool = False) -> Any:
-        """A DataFrame under your own column names. `with_source` adds who wrote each record."""
+        """The records as a pandas DataFrame, under the data's own column names.
+
+        Args:
+            with_source: add a column that says whether teachers or the student wrote each record.
+
+        Raises:
+            ImportError: pandas is not installed.
+        """
         import pandas
 
         return pandas.DataFrame(

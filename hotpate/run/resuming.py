@@ -1,24 +1,23 @@
-"""What a run notes at its start, and how a resumed one is held to it.
+"""Holds a resumed run to what it began with.
 
-A resumed run takes its settings, prompts and plan from the state, and never works them out again:
-were a later version to plan other cohorts, a unit could move to one with its budget unspent.
+It takes its settings and its plan from the state, and never works them out again: were a later
+version to plan other cohorts, a unit could move to one with its budget unspent.
 """
 
 import hashlib
 import json
-import secrets
-from dataclasses import astuple, dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.config.kinds import flag
 from hotpate.config.settings import Settings
-from hotpate.decoding.model import LanguageModel, Templates, templates_by_label
+from hotpate.decoding.model import templates_by_label
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
-from hotpate.run.facts import Facts
-from hotpate.run.reading import PARTITION, Units
+from hotpate.stages.data import Units
+from hotpate.state.contents import Header
+from hotpate.steps.known import Known
 from hotpate.teachers.prompts.template import Template
 
 # These say where the model runs and how the file is stored, and may change.
@@ -30,7 +29,8 @@ _MOVABLE = (
 )
 
 
-def _fixed(settings: Settings) -> dict[str, Any]:
+def fixed_settings(settings: Settings) -> dict[str, Any]:
+    """Those that a resumed run may not change, as JSON values."""
     values = {name: value for name, value in settings.flat().items() if name not in _MOVABLE}
     return dict(json.loads(json.dumps(values | {"aggregator": settings.aggregation.name})))
 
@@ -38,78 +38,30 @@ def _fixed(settings: Settings) -> dict[str, Any]:
 def fingerprint(units: Units, key: bytes) -> str:
     """Of the units as read, so a file that was sorted or saved again still matches."""
     digest = hashlib.blake2b(key=key)
-    for each in units.values():
-        digest.update(json.dumps(sorted((unit.identity, unit.texts) for unit in each)).encode())
+    for some in units.values():
+        digest.update(json.dumps(sorted((unit.identity, unit.texts) for unit in some)).encode())
     return digest.hexdigest()
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What a run is held to from its start."""
-
-    settings: Settings
-    templates: Templates
-    budget: Budget
-
-    def opening_facts(
-        self,
-        given: dict[str, Any],
-        *,
-        has_ledger: bool,
-        default_ledger: str | None,
-        key: bytes,
-        data: str | None,
-        model: LanguageModel,
-    ) -> Facts:
-        seed = self.settings.sampling.seed
-        return Facts(
-            name=secrets.token_hex(8),
-            seed=secrets.randbits(48) if seed is None else seed,
-            has_ledger=has_ledger,
-            warnings=[],
-            settings=_fixed(self.settings),
-            given=[name for name, value in given.items() if value is not None],
-            templates=self._stored_templates,
-            budget=astuple(self.budget),
-            key=key.hex(),
-            data=data,
-            model=str(model.name),
-            is_int8=model.backend.dtype == "int8",
-            is_batch_invariant=True,
-            partition=PARTITION,
-            default_ledger=default_ledger,
-        )
-
-    def turned_to(self, settings: Settings, facts: Facts) -> Self:
-        """With another aggregator or cap, before the run has a plan. It notes that in `facts`."""
-        templates = self.templates if settings.prompt.template else templates_by_label(settings)
-        terms = replace(self, settings=settings, templates=templates)
-        facts.settings, facts.templates = _fixed(settings), terms._stored_templates
-        return terms
-
-    @property
-    def _stored_templates(self) -> list[tuple[str | None, tuple[str, str, str]]]:
-        return [(label, astuple(template)) for label, template in self.templates.items()]
-
-    @classmethod
-    def continued(cls, facts: Facts, asked: Settings, given: dict[str, Any]) -> Self:
-        """The run's own settings. A default that has changed since it began is no change."""
-        before, now = facts.settings, _fixed(asked)
-        named = {*facts.given, *(name for name, value in given.items() if value is not None)}
-        usual = _fixed(Settings.of(epsilon=asked.privacy.epsilon))
-        for name in sorted(named - {*_MOVABLE, "template"}):
-            if now[name] != before.get(name, usual[name]):
-                raise changed(flag(name))
-        taken = {name: asked.flat()[name] for name in (*_MOVABLE, "template")}
-        # Code comes from the caller, and never from a name in the state.
-        if before["aggregator"] not in AGGREGATORS:
-            taken["aggregator"] = asked.aggregation.aggregator
-        settings = Settings.of(**{**before, **taken})
-        templates = {label: Template(*parts) for label, parts in facts.templates}
-        if (taken["template"] or before["template"]) and templates != templates_by_label(settings):
-            raise changed("the template")
-        epsilon, delta, cap, set_aside = facts.budget
-        return cls(settings, templates, Budget(epsilon, delta, Cost(*cap), set_aside))
+def as_it_began(header: Header, asked: Settings, given: dict[str, Any]) -> Known:
+    """Refuses other settings. A default that has changed since the run began is no change."""
+    before, now = header.settings, fixed_settings(asked)
+    named = {*header.given, *(name for name, value in given.items() if value is not None)}
+    usual = fixed_settings(Settings.of(epsilon=asked.privacy.epsilon))
+    for name in sorted(named - {*_MOVABLE, "template"}):
+        if now[name] != before.get(name, usual[name]):
+            raise changed(flag(name))
+    taken = {name: asked.flat()[name] for name in (*_MOVABLE, "template")}
+    # Code comes from the caller, and never from a name in the state.
+    if before["aggregator"] not in AGGREGATORS:
+        taken["aggregator"] = asked.aggregation.aggregator
+    settings = Settings.of(**{**before, **taken})
+    templates = {label: Template(*parts) for label, parts in header.templates}
+    if (taken["template"] or before["template"]) and templates != templates_by_label(settings):
+        raise changed("the template")
+    epsilon, delta, cap, set_aside = header.budget
+    budget = Budget(epsilon, delta, Cost(*cap), set_aside)
+    return Known(settings, templates, budget, seed=header.seed)
 
 
 def changed(what: str) -> SettingsError:

@@ -39,11 +39,11 @@ def best(
                 continue
             if by_topic and in_topic[topics[place]] >= quotas[topics[place]]:
                 continue
-            own = bins[place]
-            if by_length is None or in_bin[own] < math.ceil(
-                _LENGTH_SLACK * wanted * by_length[own]
+            length = bins[place]
+            if by_length is None or in_bin[length] < math.ceil(
+                _LENGTH_SLACK * wanted * by_length[length]
             ):
                 chosen[place] = None
                 in_topic[topics[place]] += 1
-                in_bin[own] += 1
+                in_bin[length] += 1
     return sorted(chosen)

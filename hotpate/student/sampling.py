@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotpate.config.schemas import Demands
+from hotpate.config.schemas import FieldConstraints
 from hotpate.config.settings import Settings
 from hotpate.decoding.drafts import DraftRules
 from hotpate.decoding.echoes import without_loops
@@ -31,7 +31,7 @@ class Order(NamedTuple):
     prompt: Tokens
     lengths: Sequence[int | None]  # for each record, the tokens that are wanted, if any are
     tag: int = 0  # the caller's own
-    demands: Sequence[Demands] = ()  # for each record
+    constraints: Sequence[FieldConstraints] = ()  # for each record
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Sampler:
     ) -> Iterator[list[tuple[Order, str]]]:
         """The records that end at each step, less those that are dropped.
 
-        `on_step` hears how many have ended, and how many records' worth are under way.
+        `on_step` is told how many have ended, and how many records' worth are under way.
         """
         waiting, drafts, cap = iter(orders), list[_Draft](), self._rules.max_tokens
         while True:
@@ -69,19 +69,26 @@ class Sampler:
                 drafts += self._drafts(order)
             if not drafts:
                 return
-            are_over = [not each.tokens and each.rules.append(each.tokens, ()) for each in drafts]
+            are_over = [
+                not draft.tokens and draft.rules.append(draft.tokens, ()) for draft in drafts
+            ]
             if not any(are_over):
                 rows = zip(drafts, *self._distributions(drafts), strict=True)
                 are_over = [self._extend(*row) for row in rows]
-            ended = [each for each, is_over in zip(drafts, are_over, strict=True) if is_over]
-            drafts = [each for each, is_over in zip(drafts, are_over, strict=True) if not is_over]
-            on_step(len(ended), sum(len(each.tokens) for each in drafts) / cap)
-            yield [(each.order, text) for each in ended if (text := each.rules.text(each.tokens))]
+            ended = [draft for draft, is_over in zip(drafts, are_over, strict=True) if is_over]
+            drafts = [draft for draft, is_over in zip(drafts, are_over, strict=True) if not is_over]
+            on_step(len(ended), sum(len(draft.tokens) for draft in drafts) / cap)
+            yield [
+                (draft.order, text) for draft in ended if (text := draft.rules.text(draft.tokens))
+            ]
 
     def _drafts(self, order: Order) -> list[_Draft]:
         prompt, usual = self._load(order.prompt), self._rules
-        own = [replace(usual, format=usual.format.narrowed(each, True)) for each in order.demands]
-        pairs = zip(order.lengths, own or [usual] * len(order.lengths), strict=True)
+        narrowed = [
+            replace(usual, format=usual.format.narrowed(fields, True))
+            for fields in order.constraints
+        ]
+        pairs = zip(order.lengths, narrowed or [usual] * len(order.lengths), strict=True)
         return [_Draft(order, prompt, length, rules) for length, rules in pairs]
 
     def _load(self, prompt: Tokens) -> Any:
@@ -89,27 +96,27 @@ class Sampler:
 
     def _distributions(self, drafts: Sequence[_Draft]) -> tuple[list[Floats], list[Floats]]:
         """After each draft's own prompt, and after the public one, which guidance leans from."""
-        queries = [(each.prompt, each.tokens) for each in drafts]
+        queries = [(draft.prompt, draft.tokens) for draft in drafts]
         if self._options.guidance != 1:
-            queries += [(self._public(each.order.label), each.tokens) for each in drafts]
+            queries += [(self._public(draft.order.label), draft.tokens) for draft in drafts]
         found = self._model.backend.log_probabilities(queries, 1 / self._options.temperature)
-        rows = [each[0] for each in found]
+        rows = [row[0] for row in found]
         return rows[: len(drafts)], rows[-len(drafts) :]
 
-    def _extend(self, draft: _Draft, own: Floats, public: Floats) -> bool:
+    def _extend(self, draft: _Draft, prompted: Floats, public: Floats) -> bool:
         """Says whether the draft is over."""
         options, cap = self._options, self._rules.max_tokens
         mask = draft.rules.format.steered_mask(draft.tokens, cap, draft.length or 0)
         if options.novelty:
             mask = without_loops(mask, draft.tokens, self._model.vocabulary)
-        scores = own + mask
+        scores = prompted + mask
         if not np.isfinite(top := scores.max()):  # a host gave no token that the format allows
             draft.tokens = []
             return True
         kept = np.flatnonzero(scores >= top - max_logit_gap(options.min_p) / options.temperature)
         scores = scores[kept] + self._rng.gumbel(size=len(kept))
         if options.guidance != 1:
-            lean = np.nan_to_num(own[kept] - public[kept], posinf=0, neginf=0)
+            lean = np.nan_to_num(prompted[kept] - public[kept], posinf=0, neginf=0)
             scores += (options.guidance - 1) * lean
         return draft.rules.append(draft.tokens, [int(kept[scores.argmax()])])
 
@@ -117,7 +124,7 @@ class Sampler:
 def public_texts(
     settings: Settings, counts: Mapping[str | None, int], progress: Progress
 ) -> list[tuple[str, str | None]]:
-    """What the public prompt writes alone, with labels: about so many for each."""
+    """What the public prompt writes alone, with labels: about so many for draft."""
     rng, written = np.random.default_rng(settings.sampling.seed), []
     with closing(load_public_model(settings)) as model:
         orders = (

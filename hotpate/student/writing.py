@@ -13,7 +13,7 @@ from hotpate.config.settings import Settings
 from hotpate.config.shape import as_json
 from hotpate.decoding.model import LanguageModel
 from hotpate.decoding.progress import Progress
-from hotpate.planning.categories import Category, Classes, demands, draw
+from hotpate.planning.categories import Category, Classes, draw, field_constraints
 from hotpate.planning.lengths import Lengths
 from hotpate.student.sampling import RECORDS_PER_PROMPT, Order, Sampler
 
@@ -28,7 +28,7 @@ class Subject(NamedTuple):
     examples: list[str]
 
 
-def gist(text: str) -> str:
+def normalised(text: str) -> str:
     """The same for texts that differ only in case and spacing."""
     return " ".join(text.casefold().split())
 
@@ -46,7 +46,7 @@ class Student:
         self, subjects: Sequence[Subject], wanted: Mapping[int, int], earlier: Iterable[str]
     ) -> Iterator[list[tuple[int, str]]]:
         """So many for each subject, by its index, and a few at a time. It may fall short."""
-        missing, seen = +Counter(wanted), set(map(gist, earlier))
+        missing, seen = +Counter(wanted), set(map(normalised, earlier))
         sampler = Sampler(self.model, self.settings, self.rng)
 
         def on_step(_: int, under_way: float) -> None:
@@ -57,8 +57,8 @@ class Student:
             for ended in sampler.write(self._orders(subjects, +missing), on_step):
                 fresh = []
                 for order, text in ended:
-                    if gist(text) not in seen:
-                        seen.add(gist(text))
+                    if normalised(text) not in seen:
+                        seen.add(normalised(text))
                         missing[order.tag] -= 1
                         fresh.append((order.tag, text))
                 if fresh:
@@ -68,17 +68,26 @@ class Student:
     def _orders(self, subjects: Sequence[Subject], missing: Mapping[int, int]) -> Iterator[Order]:
         drawn = self._drawn(Counter(subjects[i].label for i in Counter(missing).elements()))
         for index, count in missing.items():
-            label, own = subjects[index]
-            others = [text for each in subjects if each.label == label for text in each.examples]
+            label, examples = subjects[index]
+            others = [
+                text for subject in subjects if subject.label == label for text in subject.examples
+            ]
             builder = self.model.prompts[label]
             for kind, alike in groupby(islice(drawn[label], count), lambda classes: classes[:1]):
                 # Where a topic has too few examples, the rest of its label fills in.
-                pools = (self._of_kind(own, kind), self._of_kind(others, kind), own, others)
+                pools = (
+                    self._of_kind(examples, kind),
+                    self._of_kind(others, kind),
+                    examples,
+                    others,
+                )
                 while some := list(islice(alike, RECORDS_PER_PROMPT)):
                     shown = [*dict.fromkeys(chain(*map(self._some, pools)))][:_EXAMPLES]
                     shown = [self._categories_first(text, some[0]) for text in shown]
                     prompt = builder.prompt(shown[: builder.most_that_fit(shown)][::-1])
-                    wanted = [demands(self.categories, classes) for classes in some if classes]
+                    wanted = [
+                        field_constraints(self.categories, classes) for classes in some if classes
+                    ]
                     yield Order(label, prompt, self._lengths(label, len(some)), index, wanted)
 
     def _drawn(self, counts: Mapping[str | None, int]) -> dict[str | None, Iterator[Classes]]:
@@ -100,7 +109,7 @@ class Student:
         """As the student writes them, so that the rest of a record can suit them."""
         if not classes:
             return text
-        record, names = json.loads(text), demands(self.categories, classes)
+        record, names = json.loads(text), field_constraints(self.categories, classes)
         return as_json({name: record[name] for name in names if name in record} | record)
 
     def _some(self, texts: Sequence[str]) -> list[str]:

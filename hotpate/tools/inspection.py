@@ -13,7 +13,8 @@ from hotpate.decoding.progress import Progress
 from hotpate.errors import PRIVATE_DATA
 from hotpate.planning.choice import choose_aggregator
 from hotpate.run.checks import needs_a_unit
-from hotpate.run.reading import Units, read
+from hotpate.run.reading import read
+from hotpate.stages.data import Units
 from hotpate.teachers.data.records import Data
 from hotpate.teachers.errors import InputError
 from hotpate.teachers.prompts.builder import PromptBuilder

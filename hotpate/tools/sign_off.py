@@ -12,13 +12,15 @@ from hotpate.accounting.budget import rough_epsilon
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.config.shape import leaves
 from hotpate.errors import SettingsError
-from hotpate.planning.effort import epsilon_alone
+from hotpate.files import replace_file
+from hotpate.planning.estimates import epsilon_alone
 from hotpate.release.folders import undate
-from hotpate.release.output import replace_file
+from hotpate.release.pricing import stage_costs
 from hotpate.release.receipt import Receipt
 from hotpate.release.released import Released, read_released
 from hotpate.release.reporting import WEAK_EPSILON
 from hotpate.release.summary import describe_totals
+from hotpate.steps.protocol import STEPS
 
 REPORT = "report.html"
 _SAMPLES, _MOST_LISTED = 12, 200
@@ -32,21 +34,6 @@ _IDENTIFIER = re.compile(
     r"|(?P<id>\b\d{3}-\d\d-\d{4}\b|\b\d{5,}\b|\b(?=(?:[A-Z-]*\d){4})(?=[\d-]*[A-Z])[A-Z\d-]{6,}\b)"
 )
 _KINDS = {"email": "e-mail address", "phone": "phone or other long number", "id": "ID number"}
-_STAGES = {
-    "clustering": "Sorting into clusters",
-    "values": "Finding the values that many records share",
-    "categories": "Counting those values",
-    "lengths": "Measuring the records' lengths",
-    "likeness": "Measuring how alike they are",
-    "labels": "Counting each label's records",
-    "means": "Topics: each label's average meaning",
-    "anchors": "Topics: finding the commonest",
-    "count": "Counting the records",
-    "teachers": "Teachers writing",
-    "lost": "Measurements that a crash lost",
-    "training": "Training the model",
-    "selection": "A round of selecting among the student's records",
-}
 
 
 class Bounds(NamedTuple):
@@ -87,14 +74,15 @@ def _words_in(receipt: Receipt) -> list[str]:
     return [*values, *filter(None, given), *leaves(made.schema)]
 
 
-def _stages(receipt: Receipt) -> list[tuple[str, float]]:
-    """An older receipt lists none, and so they are worked out."""
-    total, costs = receipt.budget.rho or math.inf, [(s.name, s.rho) for s in receipt.stages]
-    if not costs:
-        count = receipt.count
-        costs = [("clustering", count.earlier_rho), ("count", count.rho)] if count else []
-        costs.append(("teachers", total - sum(rho or 0 for _, rho in costs)))
-    return [(name, rho) for name, rho in costs if rho]
+def _stages(receipt: Receipt) -> list[tuple[str, float, float]]:
+    """Each one's title, its share of the budget, and the ε that it would cost alone."""
+    budget, rows = receipt.whole_budget, []
+    for entry, cost in zip(receipt.stages, stage_costs(receipt), strict=True):
+        title = getattr(STEPS.get(entry["name"]), "title", entry["name"].capitalize())
+        rows.append(
+            (title, cost.rho / budget.cap.rho, epsilon_alone(entry["name"], cost.rho, budget))
+        )
+    return rows
 
 
 def _page(released: Released) -> bytes:
@@ -116,10 +104,7 @@ def _page(released: Released) -> bytes:
         if receipt.budget.delta_extra or receipt.training
         else rough_epsilon(_GROUP**2 * rho, receipt.delta),
         group_size=_GROUP,
-        stages=[
-            (_STAGES.get(name, name), cost / rho, epsilon_alone(name, cost, receipt.whole_budget))
-            for name, cost in _stages(receipt)
-        ],
+        stages=_stages(receipt),
         totals=describe_totals(receipt),
         values=_values_by_field(receipt),
         samples=random.Random(0).sample(texts, min(_SAMPLES, len(texts))),

@@ -41,7 +41,7 @@ def with_adapter(model: Any, adapter: str, public_tokens: Sequence[int]) -> Any:
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
-    return [each for each in model.parameters() if each.requires_grad]
+    return [weights for weights in model.parameters() if weights.requires_grad]
 
 
 def without_virtual_tokens(model: Any) -> Any:

@@ -50,11 +50,11 @@ class TunedBackend(ConfigInfo):
         texts, device = [(*prompt, *tokens) for prompt, tokens in queries], self.model.device
         if not all(known := list(map(self._known_start, texts))):
             self._begin(known := [text[:1] for text in texts])
-        if (rows := [self._rows[each] for each in known]) != list(range(len(self._mask))):
+        if (rows := [self._rows[text] for text in known]) != list(range(len(self._mask))):
             self._cache.reorder_cache(torch.tensor(rows, device=device))
         new = [text[len(start) :] for text, start in zip(texts, known, strict=True)]
         width = max(map(len, new))
-        tokens = torch.tensor([[-1] * (width - len(each)) + [*each] for each in new], device=device)
+        tokens = torch.tensor([[-1] * (width - len(text)) + [*text] for text in new], device=device)
         self._mask = torch.cat([self._mask[rows], tokens >= 0], dim=1)
         self._rows = {text: row for row, text in enumerate(texts)}
         logits = without_virtual_tokens(self.model)(

@@ -27,12 +27,14 @@ def with_fewer_layers(large: Any, count: int) -> Any:
         raise SettingsError(f"the model has {total} layers; --layers must be fewer")
     kept = np.linspace(0, total - 1, count).round().astype(int).tolist()
     if getattr(config, "layer_types", None):
-        config.layer_types = [config.layer_types[each] for each in kept]
+        config.layer_types = [config.layer_types[layer] for layer in kept]
     config.num_hidden_layers = count
     small = AutoModelForCausalLM.from_config(config).to(large.device)
     small.generation_config = large.generation_config
     lists = (
-        (name, each) for name, each in large.named_modules() if isinstance(each, nn.ModuleList)
+        (name, module)
+        for name, module in large.named_modules()
+        if isinstance(module, nn.ModuleList)
     )
     name, layers = next((name, each) for name, each in lists if len(each) == total)
     small.load_state_dict(large.state_dict(), strict=False)

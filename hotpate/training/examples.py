@@ -39,12 +39,14 @@ def logits_of(model: Any, rows: Sequence[Sequence[int]], start: int) -> Tensor:
 
 def losses(model: Any, examples: Sequence[Example], width: int = 0) -> Tensor:
     """Each one's sum over its own tokens. Given a `width`, no shape depends on the examples."""
-    start = 1 if width else min(each.start for each in examples)
-    width = width or max(start + 1, *(len(each.tokens) for each in examples))
+    start = 1 if width else min(example.start for example in examples)
+    width = width or max(start + 1, *(len(example.tokens) for example in examples))
     targets = torch.full((len(examples), width), _NO_TARGET)
     for row, each in zip(targets, examples, strict=True):
         row[each.start : len(each.tokens)] = torch.tensor(each.tokens[each.start :])
-    logits = logits_of(model, [(each.tokens + [0] * width)[:width] for each in examples], start)
+    logits = logits_of(
+        model, [(example.tokens + [0] * width)[:width] for example in examples], start
+    )
     wanted = targets[:, start:].flatten().to(logits.device)
     found = nn.functional.cross_entropy(logits.flatten(0, 1), wanted, reduction="none")
     return found.view(len(examples), -1).sum(dim=1)

@@ -24,19 +24,23 @@ def unit_gradients(model: Any, examples: Sequence[Example], rows: int) -> Iterat
     """One unit at a time, or in batches that are filled up to so many `rows`."""
     parameters = trainable(model)
     if rows == 1:
-        for each in examples:
-            found = torch.autograd.grad(losses(model, [each]), parameters, materialize_grads=True)
+        for example in examples:
+            found = torch.autograd.grad(
+                losses(model, [example]), parameters, materialize_grads=True
+            )
             yield [gradient[None].contiguous() for gradient in found]
         return
     with _hooked(model):
         for width, alike in groupby(sorted(examples, key=_width), _width):
             waiting = list(alike)
             for first in range(0, len(waiting), rows):
-                own = waiting[first : first + rows]
+                batch = waiting[first : first + rows]
                 for parameter in parameters:
                     vars(parameter)["grad_sample"] = None
-                losses(model, own + [Example([0], 1)] * (rows - len(own)), width).sum().backward()
-                yield [vars(each)["grad_sample"][: len(own)] for each in parameters]
+                losses(
+                    model, batch + [Example([0], 1)] * (rows - len(batch)), width
+                ).sum().backward()
+                yield [vars(weights)["grad_sample"][: len(batch)] for weights in parameters]
 
 
 def _width(example: Example) -> int:
@@ -47,7 +51,7 @@ def _width(example: Example) -> int:
 def _hooked(model: Any) -> Iterator[None]:
     warnings.filterwarnings("ignore", "Full backward hook is firing")  # as opacus means it to
     for layer in model.modules():  # opacus passes over a layer that is not training
-        layer.training = any(each.requires_grad for each in layer.parameters(recurse=False))
+        layer.training = any(weights.requires_grad for weights in layer.parameters(recurse=False))
     wrapped = GradSampleModule(model, loss_reduction="sum")
     try:
         yield

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from hashlib import blake2s
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -20,6 +19,7 @@ import torch.distributed as distributed
 from hotpate.mechanisms.dp_sgd import DpSgd
 from hotpate.planning.plan import TrainingPlan
 from hotpate.teachers.errors import BackendError
+from hotpate.teachers.prompts import partition
 from hotpate.training.adapters import trainable
 from hotpate.training.examples import Example
 from hotpate.training.gradients import keeps_units_apart, unit_gradients
@@ -34,10 +34,8 @@ Share = Callable[[Sequence[Example], float], Sequence[Example]]
 
 def deal(units: Sequence[Example], count: int) -> list[list[Example]]:
     """Each of `count` processes' units. A unit goes by its tokens alone, so it moves no other."""
-    shares: list[list[Example]] = [[] for _ in range(count)]
-    for unit in units:
-        shares[int.from_bytes(blake2s(repr(unit.tokens).encode()).digest()) % count].append(unit)
-    return shares
+    shares = partition.deal(units, lambda unit: repr(unit.tokens), b"", "process", count)
+    return [shares.get(rank, []) for rank in range(count)]
 
 
 @contextmanager

@@ -27,12 +27,12 @@ HEAD = """\
 # Flags and functions
 
 `make reference` writes this page from the code, so do not edit it. [reference.md](reference.md)
-covers templates, output files, receipts, ledgers and exit codes.
+covers templates, output files, receipts and exit codes.
 
 - [Commands](#commands)
 - [The package `hotpate`](#the-package-hotpate)
 - [The package `hotpate.mechanisms`](#the-package-hotpatemechanisms), for
-  [your own aggregator](extending.md)"""
+  [your own aggregator](cold-pate.md#your-own-aggregator)"""
 
 # An entry of --help has an indent (4 for a subcommand), a name, and help on this or the next line.
 ENTRY = re.compile(r"^( {2}| {4})(\S.*?)(?:(?: {2,}|\n {5,})(\S.*))?$", re.MULTILINE)

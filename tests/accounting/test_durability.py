@@ -9,8 +9,8 @@ import pytest
 import hotpate
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import Ledger
+from hotpate.files import replace_file
 from hotpate.mechanisms.noise import Noise
-from hotpate.release.output import replace_file
 
 
 @pytest.fixture

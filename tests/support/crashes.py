@@ -23,7 +23,7 @@ from hotpate.release.verification import verify
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *(["hotpate.run.training"] if "HOTPATE_KILLS" in os.environ else []),
+        *(["hotpate.training.workers"] if "HOTPATE_KILLS" in os.environ else []),
         "dp_accounting",
         "hotpate.teachers.backends.local.backend",
         "pytest",

@@ -17,8 +17,9 @@ import numpy as np
 from models import REAL_MODEL
 
 import hotpate
-from hotpate.mechanisms.clustering import directions
-from hotpate.run import job, models, stages
+from hotpate.mechanisms.vectors import directions
+from hotpate.models import Models
+from hotpate.stages.teachers import Teachers
 from hotpate.student.writing import Student
 
 CANDIDATES, WIDTH, STORED = 50_000, 384, 2**16
@@ -39,9 +40,9 @@ def main(units):
     stored, marks = np.random.default_rng(0).standard_normal((STORED, WIDTH), np.float32), {}
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(models.Models, "embedder", staticmethod(embed)),
-        patch.object(stages, "anchors_of", lambda *_: directions(stored[:512])),
-        patch.object(job.Job, "_write_by_teachers"),
+        patch.object(Models, "embedder", staticmethod(embed)),
+        patch.object(Models, "anchors", lambda *_: directions(stored[:512])),
+        patch.object(Teachers, "run", lambda *_: None),
         patch.object(Student, "write", candidates),
     ):
         rows = (

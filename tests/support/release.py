@@ -57,7 +57,6 @@ RUNS = {
     "threshold": {"aggregator": "threshold", "epsilon": math.inf, "threshold": 5},
     "repeats": {"data": ALIKE, "epsilon": math.inf, "min_p": 1, "guidance": 1, "novelty": 1e-3},
     "no data": {"data": [], "epsilon": 8},
-    "clusters": {"clusters": 4},
     "real model": {
         **{"data": clinic_messages("refill")[:16], "model": REAL_MODEL, "epsilon": 120},
         **{"template": None, "describe": "Short messages", "num_records": 3, "max_tokens": 16},
@@ -66,7 +65,7 @@ RUNS = {
 STOPPED = {
     "private": {**SMALL, "teachers": 20, "ledger": "ledger.db"},
     "seeded": {**SEEDED, **LABELLED, "teachers": 20},
-    "clustered": {**SEEDED, "clusters": 4},
+    "clustered": SEEDED,  # it began with --clusters, which is gone
 }
 COMMANDS = [
     *(
@@ -74,7 +73,6 @@ COMMANDS = [
         for name in ("guided", "argmax", "weighted", "between", "sparse", "gnmax")
     ),
     "plan --records 5000 --epsilon 4 --labels a,b --layout pooled --num-records 30 --json",
-    "plan --records 5000 --epsilon 4 --clusters 8 --json",
     "plan --records 5000 --epsilon inf --json",
     "audit --aggregator argmax --trials 200 --insecure-noise-seed 0 --json",
     "audit --aggregator sparse --trials 20 --insecure-noise-seed 0 --json",
@@ -153,7 +151,7 @@ def store(folder):
     tokenizer.save_pretrained("model")
     Path("template.txt").write_text("Note: {record}\nAnother:")
     printed("ledger init ledger.db --epsilon 200")
-    hotpate.generate(**SMALL, **LABELLED, ledger="ledger.db", out="finished", format="csv")
+    hotpate.generate(**SMALL, **LABELLED, ledger="ledger.db", out="finished")
     for name, options in STOPPED.items():
         stop_at_the_third_record(**options, out=name)
         Path(f"{name}.private/.gitignore").unlink()

@@ -24,8 +24,8 @@ import hotpate
 from hotpate.accounting.ledger import LedgerAccount
 from hotpate.mechanisms import dp_sgd
 from hotpate.mechanisms.noise import Noise
-from hotpate.run import training
 from hotpate.run.generation import generate
+from hotpate.stages.training import Training
 
 LEDGER = "ledger.db"
 SHARED = ""  # the account of charges that may read any unit
@@ -158,15 +158,15 @@ def run(folder, options, earlier=None, seed=0, meanwhile=nullcontext):
     """The job, in a `folder` that holds its data. `meanwhile` is entered once there is a ledger."""
     tape = Tape(seed, earlier and earlier.tape)
     outcome = Outcome(tape, {})
-    charge, writer, sample = LedgerAccount.charge, training.Training.writer, training.sample_units
+    charge, train, sample = LedgerAccount.charge, Training.run, dp_sgd.sample_units
 
     def charging(account, cost, *others, **named):
         charge(account, cost, *others, **named)
         tape.note_charge(account, cost)
 
-    def writing(self, units):
-        tape.note_units(units)
-        return writer(self, units)
+    def training(stage, data, *others):
+        tape.note_units(data.units)
+        return train(stage, data, *others)
 
     def sampling(count, schedule, noise):
         return sample(count, schedule, tape.coins(schedule))
@@ -176,8 +176,8 @@ def run(folder, options, earlier=None, seed=0, meanwhile=nullcontext):
         with (
             meanwhile(),
             patch.object(LedgerAccount, "charge", charging),
-            patch.object(training.Training, "writer", writing),
-            patch.object(training, "sample_units", sampling),
+            patch.object(Training, "run", training),
+            patch.object(dp_sgd, "sample_units", sampling),
         ):
             try:
                 result = generate(
@@ -200,7 +200,7 @@ def _alike_and_quick(seed):
         "secrets.token_hex": lambda size: "00" * size,  # so that ledgers can be the same bytes
         "os.fsync": lambda descriptor: None,
         "hotpate.accounting.ledger_file.sync_commits": _never_sync,
-        "hotpate.run.state.sync_commits": _never_sync,
+        "hotpate.state.file.sync_commits": _never_sync,
     }
     with ExitStack() as stack:
         for name, stand_in in stand_ins.items():

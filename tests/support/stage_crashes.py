@@ -6,13 +6,11 @@ import warnings
 from contextlib import closing
 
 from crashes import PROCESSES, TEXTS
-from sklearn.feature_extraction.text import HashingVectorizer
 
 import hotpate
 from hotpate.accounting.ledger import Ledger, LedgerAccount
 from hotpate.mechanisms.dp_sgd import DpSgd
 from hotpate.mechanisms.selection import Selection
-from hotpate.run.models import Models
 
 ROUTES = {
     "student": {"seeds": 2, "rounds": 3, "aggregator": "blend", "topics": "off"},
@@ -39,9 +37,12 @@ def _run(folder, model, route, forgetful, began):
     warnings.simplefilter("ignore")
     _witness(folder, Selection, lambda own: own.round_cost, forgetful)
     _witness(folder, DpSgd, lambda own: own._schedule.step_cost, forgetful)
-    pairs = HashingVectorizer(analyzer="char", ngram_range=(2, 2), n_features=64)
-    Models.embedder = staticmethod(lambda texts: pairs.transform(texts).toarray())
-    places = {"model": model, "out": folder / "out", "ledger": folder / "ledger.db"}
+    places = {
+        "model": model,
+        "embedder": model,
+        "out": folder / "out",
+        "ledger": folder / "ledger.db",
+    }
     options = {"epsilon": 8, "records": len(TEXTS), "num_records": 6, "max_tokens": 3}
     options |= {"describe": "Notes", "resume": True, "quiet": True}
     began.set()

@@ -17,7 +17,7 @@ from unittest.mock import patch
 from models import clinic_messages
 
 import hotpate
-from hotpate.run.state import RunState
+from hotpate.state.file import RunState
 
 MODEL = "../0f3ad62/model"
 THEMES = ("sleep", "refill")
@@ -30,7 +30,7 @@ STUDENT = {"method": "student", "seeds": 2, "rounds": 2}
 TRAINING = {"epochs": 0.2, "batch_size": 4, "num_records": 2}
 
 FINISHED = {
-    "finished-teachers": {**NOTES, "ledger": "ledger.db", "format": "csv"},
+    "finished-teachers": {**NOTES, "ledger": "ledger.db"},
     "finished-student": {**NOTES, **STUDENT, "ledger": "ledger.db"},
     "finished-finetune": {**NOTES, **TRAINING, "ledger": "ledger.db", "method": "finetune"},
 }
@@ -59,14 +59,16 @@ def is_part_way(name, state):
         return False
     if name == "prompt":  # with a step that is paid for and not saved
         return state.weights.exists()
-    return bool(state.facts.totals) if name == "student" else len(state.lines()) == 3
+    if name == "student":
+        return any(entry.key == "selection 1" for entry in state.journal.entries)
+    return len(state.lines()) == 3
 
 
 def stop_part_way(name):
     def interrupting(state, run):
         honest(state, run)
         if not stopped and is_part_way(name, state):
-            stopped.append(state.facts.charges)
+            stopped.append(name)
             raise KeyboardInterrupt
 
     def listening(stage, share):

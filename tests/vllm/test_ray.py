@@ -1,4 +1,4 @@
-"""`hotpate serve` with vLLM's data parallelism on Ray, as docs/backends.md gives it."""
+"""`hotpate serve` with vLLM's data parallelism on Ray, as docs/models.md gives it."""
 
 import os
 import secrets

@@ -28,5 +28,4 @@ def format_of(shape: ShapeOptions, vocabulary: Vocabulary, max_tokens: int) -> F
         return JsonObject(vocabulary, schema)
     if shape.chat:
         return Chat(vocabulary)
-    at_cap = shape.at_cap or ("sentence" if max_tokens >= _LEAST_FOR_A_SENTENCE else "cut")
-    return (Multiline if shape.multiline else Line)(vocabulary, at_cap == "sentence")
+    return (Multiline if shape.multiline else Line)(vocabulary, max_tokens >= _LEAST_FOR_A_SENTENCE)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from hotpate.config.schema_limits import least_characters
-from hotpate.config.schemas import Demands, Schema, grammar_of, properties_of, validator_of
+from hotpate.config.schemas import FieldConstraints, Schema, grammar_of, properties_of, validator_of
 from hotpate.config.shape import as_json
 from hotpate.decoding.formats.json_skeleton import skeleton_of
 from hotpate.decoding.formats.protocol import PUSH, Format
@@ -58,7 +58,7 @@ class JsonObject(Format):
     def render(text: str) -> str:
         return text
 
-    def narrowed(self, constraints: Demands, first: bool = False) -> Self:
+    def narrowed(self, constraints: FieldConstraints, first: bool = False) -> Self:
         """Returns `self` if the schema contradicts `constraints`, or llguidance cannot use them."""
         from llguidance import LLMatcher
 

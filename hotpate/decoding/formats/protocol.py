@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hotpate.config.schemas import Demands
+from hotpate.config.schemas import FieldConstraints
 from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.template import Template
 from hotpate.teachers.prompts.tokens import Tokens, Vocabulary
@@ -66,7 +66,7 @@ class Format(ABC):
         """What to add to the scores to keep the record from ending yet."""
         return 0.0
 
-    def narrowed(self, constraints: Demands, first: bool = False) -> Self:
+    def narrowed(self, constraints: FieldConstraints, first: bool = False) -> Self:
         """This format with more `constraints` on its fields. With `first`, those fields lead."""
         return self
 

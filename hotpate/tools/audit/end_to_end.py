@@ -25,7 +25,8 @@ from scipy.stats import bootstrap
 from hotpate.config.groups import DEFAULT_DELTA
 from hotpate.config.training import TRAINED
 from hotpate.errors import SettingsError
-from hotpate.release.output import ADAPTER, CARRIED
+from hotpate.planning.training import CARRIED
+from hotpate.release.output import ADAPTER
 from hotpate.release.receipt import Receipt
 from hotpate.run.generation import generate
 from hotpate.teachers.backends.reductions import Floats

@@ -11,8 +11,8 @@ import numpy as np
 
 from hotpate.accounting.cost import Cost, gaussian_sigma
 from hotpate.mechanisms.noise import Noise
-from hotpate.mechanisms.selection import Selection, cast_ballots
-from hotpate.mechanisms.topics import Sorter, Unsorted
+from hotpate.mechanisms.selection import Selection, count_votes
+from hotpate.mechanisms.topics import nearest_anchors, noisy_means, ranked_anchors
 from hotpate.student.choosing import best
 from hotpate.teachers.backends.reductions import Floats
 from hotpate.tools.audit.experiment import Attack, Pair
@@ -25,7 +25,8 @@ _MEAN_SHARE = 0.05  # of the budget, for the noisy mean, which does not help the
 
 def attack_hostile_topics(cap: Cost, noise: Noise) -> Attack:
     """Each mechanism gets the whole budget here, although a run gives it only a share."""
-    sorter = Sorter(*(gaussian_sigma(s * cap.rho, 1) for s in (_MEAN_SHARE, 0.999 - _MEAN_SHARE)))
+    mean_sigma = gaussian_sigma(_MEAN_SHARE * cap.rho, 1)
+    anchor_sigma = gaussian_sigma((0.999 - _MEAN_SHARE) * cap.rho, 1)
     selection = Selection.within(cap.rho, 1)
     # Three of four vectors are kept, and the other people vote for the first two. The last two tie
     # at no votes, unless the target is there to vote for the planted one.
@@ -34,11 +35,13 @@ def attack_hostile_topics(cap: Cost, noise: Noise) -> Attack:
     datasets = (others, np.vstack([others, supplied[-1]]))
 
     def by_anchors(vectors: Floats) -> int:
-        (kept,) = sorter.sort([Unsorted(vectors, _OTHERS, 3)], supplied, Meter(cap), noise)
-        return int(kept.anchors[:, -1].any())
+        (mean,) = noisy_means([vectors], [_OTHERS], mean_sigma, meter := Meter(cap), noise)
+        places = nearest_anchors(vectors, mean, supplied)
+        (ranked,) = ranked_anchors([places], len(supplied), anchor_sigma, meter, noise)
+        return int(len(supplied) - 1 in ranked[:3])
 
     def by_candidates(vectors: Floats) -> int:
-        (totals,) = selection.release([cast_ballots([vectors], supplied, 1)], Meter(cap), noise)
+        (totals,) = selection.release([count_votes([vectors], supplied, 1)], Meter(cap), noise)
         zeros = [0] * len(supplied)
         return int(len(supplied) - 1 in best(totals, zeros, {0: 3}, zeros, None))
 
@@ -46,7 +49,8 @@ def attack_hostile_topics(cap: Cost, noise: Noise) -> Attack:
         (partial(trial, datasets[0]), partial(trial, datasets[1]))
         for trial in (by_anchors, by_candidates)
     ]
-    return Attack(pairs, _TRIALS, asdict(sorter) | asdict(selection))
+    sigmas = {"mean_sigma": mean_sigma, "anchor_sigma": anchor_sigma}
+    return Attack(pairs, _TRIALS, sigmas | asdict(selection))
 
 
 def pick_rates(attack: Attack, trials: int) -> dict[str, dict[str, float]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hotpate.accounting.cost import Cost
 from hotpate.mechanisms.noise import Noise
-from hotpate.mechanisms.selection import Ballots, Selection, cast_ballots
+from hotpate.mechanisms.selection import Selection, VoteCounts, count_votes
 from hotpate.tools.audit.experiment import Attack, Pair
 from hotpate.tools.meter import Meter
 
@@ -24,16 +24,16 @@ def attack_selection(cap: Cost, noise: Noise) -> Attack:
     """Selection gets the whole budget here, although a run gives it only a share."""
     selection, candidates = Selection.within(cap.rho, _ROUNDS), np.eye(_CANDIDATES)
 
-    def trial(ballots: Ballots) -> int:
+    def trial(votes: VoteCounts) -> int:
         """How far the target's candidates stand out, in halves of a standard deviation."""
-        meter, chosen = Meter(cap), ballots.choices
-        rounds = (selection.release([ballots], meter, noise)[0] for _ in range(_ROUNDS))
+        meter, chosen = Meter(cap), votes.choices
+        rounds = (selection.release([votes], meter, noise)[0] for _ in range(_ROUNDS))
         total = sum(totals[:chosen].sum() for totals in rounds)
         return round(2 * float(total) / (selection.sigma * math.sqrt(chosen * _ROUNDS)))
 
     def pair(choices: int) -> Pair:
         target = _LENGTH * candidates[:choices].sum(axis=0, keepdims=True)
-        without, present = (cast_ballots(side, candidates, choices) for side in ([], [target]))
+        without, present = (count_votes(side, candidates, choices) for side in ([], [target]))
         return partial(trial, without), partial(trial, present)
 
     return Attack(list(map(pair, _CHOICES)), _TRIALS, asdict(selection))

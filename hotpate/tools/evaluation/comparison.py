@@ -11,11 +11,10 @@ from hotpate.config.settings import Settings
 from hotpate.decoding.progress import Progress
 from hotpate.errors import SettingsError
 from hotpate.release.receipt import Receipt
-from hotpate.release.released import Records, Released, read_released
+from hotpate.release.released import Records, Released, read_released, settings_like
 from hotpate.run.conforming import Conformer
 from hotpate.run.reading import read
 from hotpate.student.sampling import public_texts
-from hotpate.student.settings import settings_like
 from hotpate.teachers.data.records import Data, Record
 from hotpate.teachers.errors import InputError
 from hotpate.tools.evaluation import scorer

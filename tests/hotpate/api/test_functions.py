@@ -19,7 +19,7 @@ from hotpate.config.kinds import flag
 from hotpate.config.settings import OPTIONS
 from hotpate.tools.sign_off import attacker_bounds, identifiers
 
-pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data|the teachers never")
+pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal|the teachers never")
 
 FRAME = pd.DataFrame({"Comment": [f"note {n}" for n in range(40)], "Stars": [1.0, 5.0] * 20})
 

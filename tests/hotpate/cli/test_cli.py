@@ -43,7 +43,6 @@ def workspace(tmp_path, monkeypatch):
             "plan --epsilon 1 --aggregator sparse --layout pooled --individual-charging",
             "solo",
         ),
-        (f"{GENERATE} --epsilon 8 --describe x --clusters 4 --records 200", "leave out --records"),
         ("expand nowhere --num-records 1", "check the path"),
         ("audit --aggregator threshold --epsilon inf", "no claim"),
         ("audit --secrets 5", "needs --end-to-end"),

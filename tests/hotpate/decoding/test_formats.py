@@ -65,8 +65,8 @@ def test_a_line_ends_at_a_line_break_and_masks_padding(tokenizer, vocabulary):
 )
 def test_a_text_at_its_cap_ends_at_a_sentence_or_is_dropped(tokenizer, vocabulary, text, kept):
     assert whole_sentences(text) == kept
-    for shape, expected in (({}, kept), ({"at_cap": "cut"}, text)):
-        format = format_of(ShapeOptions(multiline=True, **shape), vocabulary, 64)
+    for cap, expected in ((20, kept), (19, text)):  # a very short record is cut where it is
+        format = format_of(ShapeOptions(multiline=True), vocabulary, cap)
         assert format.parse(tokenizer.encode(text)) == expected
 
 

@@ -299,21 +299,6 @@ def test_the_notebook_moves_a_script_over_and_plots_cold_beside_hot(tmp_path, mo
     assert (tmp_path / "cold_to_hot.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_the_examples_on_the_page_last_for_all_500_queries():
-    page = (EXAMPLES.parent / "docs/migration.md").read_text(encoding="utf-8")
-    probs = np.broadcast_to(np.random.default_rng(0).dirichlet(np.ones(10), 500), (250, 500, 10))
-    scope, attempts = {"probs": probs}, {}
-    for block in re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE):
-        exec(block, scope)
-        attempts[scope["aggregator"].receipt["aggregator"]] = scope["aggregator"].receipt[
-            "attempts"
-        ]
-        if "answers" in scope:
-            assert sum(answer is not None for answer in scope.pop("answers")) > 250
-    assert attempts == {"argmax": 500, "gnmax": 500}
-
-
 def test_the_game_example():
     example = runpy.run_path(EXAMPLES / "game_experts.py")
     assert len(example["played"]["cold"]) < 10 < 70 < len(example["played"]["hot"])

@@ -8,7 +8,7 @@ from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.accounting.ledger import Ledger
-from hotpate.mechanisms.counting import Counter
+from hotpate.mechanisms.counting import noisy_counts
 from hotpate.mechanisms.noise import Noise
 
 
@@ -31,7 +31,7 @@ def test_only_an_insecure_seed_repeats():
 def count_noise_fit(actual_sigma, claimed_sigma):
     ledger = Ledger.create(Budget(1e12, 1e-6, Cost(10)))
     account = ledger.start_run(ledger.budget, "record").shared_account()
-    released = Counter(actual_sigma).release([100] * 5000, account, Noise(0))
+    released = noisy_counts([100] * 5000, actual_sigma, account, Noise(0))
     assert all(type(count) is int for count in released)
     assert ledger.spent().rho == pytest.approx(1 / (2 * actual_sigma**2))
     edge, support = int(2.5 * claimed_sigma), np.arange(-200, 201)
@@ -50,4 +50,4 @@ def test_the_count_has_discrete_gaussian_noise_and_not_30_percent_less(sigma):
 def test_a_count_that_cannot_be_paid_for_is_not_released():
     ledger = Ledger.create(Budget(1e12, 1e-6, Cost(0.01)))
     with pytest.raises(BudgetExhausted):
-        Counter(1).release([5], ledger.start_run(ledger.budget, "record").shared_account(), Noise())
+        noisy_counts([5], 1, ledger.start_run(ledger.budget, "record").shared_account(), Noise())

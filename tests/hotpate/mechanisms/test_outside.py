@@ -13,7 +13,7 @@ from hotpate.mechanisms.aggregators import AGGREGATORS
 from hotpate.mechanisms.protocol import Mechanism
 from hotpate.teachers.backends.reductions import ClippedSum
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(was heard|author's claim)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(teacher signal|author's claim)")
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
+from planning import after_the_count
 
 import hotpate
 from hotpate.config.settings import Settings
-from hotpate.mechanisms.counting import Counter
-from hotpate.mechanisms.lengths import BINS
-from hotpate.planning.lengths import Lengths
-from hotpate.planning.method import Sizes
+from hotpate.planning.lengths import BINS, Lengths
+from hotpate.planning.method import Latitude, Sizes
 
 
 def lengths(by_bin, sigma=3):
@@ -66,7 +65,9 @@ def test_a_plan_for_a_host_counts_requests_and_says_who_sees_the_data():
 def test_the_cap_suits_the_data_as_far_as_the_model_and_the_budget_allow(by_bin, epsilon, cap):
     settings = Settings.of(epsilon=epsilon, aggregator="blend")
     budget, units = settings.budget(), [sum(by_bin.values())]
-    plan = Sizes(budget, Counter.within(budget), units, lengths(by_bin), 600).plan(settings)
+    plan = Sizes(
+        budget, after_the_count(budget), units, lengths(by_bin), Latitude(longest_cap=600)
+    ).plan(settings)
     assert (plan.settings.size.max_tokens, plan.refusal) == (cap, None)
 
 
@@ -80,7 +81,9 @@ def test_lengths_are_drawn_from_the_bins_that_stand_out_from_the_noise():
 def labelled_plan(units, lengths=None, may_train=False, **options):
     settings = Settings.of(labels=[*"abc"], label_column="label", aggregator="blend", **options)
     budget = settings.budget()
-    sizes = Sizes(budget, Counter.within(budget), units, lengths, 1000, may_train=may_train)
+    sizes = Sizes(
+        budget, after_the_count(budget), units, lengths, Latitude(False, may_train, 1, 1000)
+    )
     return sizes.plan(settings)
 
 

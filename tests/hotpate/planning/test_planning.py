@@ -7,11 +7,11 @@ import sys
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from planning import after_the_count
 
 from hotpate.accounting.budget import epsilon_of
-from hotpate.accounting.cost import Cost
 from hotpate.config.settings import Settings
-from hotpate.mechanisms.counting import Counter
+from hotpate.planning.plan import Measured
 from hotpate.planning.planner import Planner
 
 STEPS = {0.1: (0, 2, 10), 1: (12, 199, 761), 4: (159, 2548, 9720), 8: (538, 8620, 32886)}
@@ -21,7 +21,7 @@ def planned(sizes, counted=False, **options):
     labels = [str(index) for index in range(len(sizes))] if len(sizes) > 1 else None
     settings = Settings.of(labels=labels, **options)
     budget = settings.budget()
-    return Planner(settings, budget, Counter.within(budget) if counted else None).plan(sizes)
+    return Planner(settings, budget, after_the_count(budget) if counted else Measured()).plan(sizes)
 
 
 @pytest.mark.parametrize("epsilon", STEPS)
@@ -47,7 +47,7 @@ def test_the_steps_that_a_budget_buys(epsilon):
 def test_no_plan_overspends(sizes, counted, **options):
     assume(options["teachers"] or not options["sigma"])
     plan = planned(sizes, counted, **options)
-    shared = plan.counter.cost if plan.counter else Cost()
+    shared = plan.measured.cost
     for group in plan.groups:
         if mechanism := group.mechanism:
             sensitivity = 2 if options["layout"] == "pooled" else 1
@@ -68,7 +68,7 @@ def test_no_plan_overspends(sizes, counted, **options):
 def test_no_block_or_baseline_overspends(size, **options):
     plan = planned([size], counted=True, teachers=size, **options)
     if mechanism := plan.groups[0].mechanism:
-        cost = plan.counter.cost + mechanism.cost
+        cost = plan.measured.cost + mechanism.cost
         assert cost.within(plan.budget.cap)
         assert epsilon_of(cost.rho, 1e-6 - cost.delta_extra) <= options["epsilon"]
 

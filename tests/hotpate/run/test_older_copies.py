@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import hotpate
+from hotpate import models as run_models
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import Ledger, LedgerAccount
+from hotpate.accounting.ledger import Run as LedgerRun
 from hotpate.release.output import Output
-from hotpate.run import models as run_models
-from hotpate.run import stages
-from hotpate.run.state import RunState
+from hotpate.state.file import RunState
+from hotpate.steps.planning import MakePlan
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -23,7 +24,7 @@ TEXTS = [f"note {number}" for number in range(60)]
 SHAPES = {
     "one cohort": {"teachers": 60, "num_records": 2},
     "several": {"teachers": 20, "num_records": 3},
-    "clusters": {"clusters": 2, "num_records": 2},
+    "topics": {"topics": 2, "num_records": 2},
 }
 
 
@@ -92,6 +93,7 @@ def run(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(LedgerAccount, "charge", charge)
     monkeypatch.setattr(run_models, "load_language_model", load)
     monkeypatch.setattr(run_models.Models, "embedder", staticmethod(embed))
+    monkeypatch.setattr(run_models.Models, "anchors", lambda *_: np.eye(2))
     return run
 
 
@@ -150,7 +152,7 @@ def test_a_state_from_before_the_plan_cannot_plan_again(run, shape):
     with run.copied() as copies:
         run.stop(RunState, "keep")
     shutil.rmtree("out")
-    unplanned = [copy for copy, _ in copies if RunState.find(Path(copy)).facts.plan is None]
+    unplanned = [copy for copy, _ in copies if RunState.find(Path(copy)).journal.plan_name is None]
     assert len(unplanned) > 3
     for copy in unplanned:
         put_back(copy)
@@ -159,9 +161,9 @@ def test_a_state_from_before_the_plan_cannot_plan_again(run, shape):
 
 def test_of_two_plans_for_one_run_only_the_first_in_the_ledger_is_carried_out(run):
     run.options |= {**SHAPES["several"], "ledger": "book.db"}
-    run.stop(stages, "Survey")
+    run.stop(MakePlan, "run")
     unplanned = run.copy()
-    run.stop(stages.Entry, "settle_plan")
+    run.stop(LedgerRun, "settle_plan")
     first = run.copy()
     put_back(unplanned)
     run.stop(RunState, "keep")

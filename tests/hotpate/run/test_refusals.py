@@ -70,8 +70,9 @@ def test_a_mistyped_label_under_a_declared_size(refused):
 
 def test_a_declared_size_that_fails_only_by_the_cost_of_its_count(refused):
     options = {"epsilon": 1, "max_tokens": 64, "aggregator": "guided"}
-    assert hotpate.plan(records=291, **options)["feasible"]
-    assert refused("cannot write one record", records=291, **options) == 0
+    with pytest.raises(ValueError, match="that takes 293 records"):
+        hotpate.plan(records=291, **options)
+    assert refused("that takes 293 records", records=291, **options) == 0
 
 
 def test_a_cap_below_the_shortest_valid_record(refused):

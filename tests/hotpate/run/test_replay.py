@@ -19,16 +19,19 @@ from hotpate.accounting import ledger_file
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import Ledger, LedgerAccount
 from hotpate.mechanisms.aggregators.gaussian import Gaussian
-from hotpate.mechanisms.counting import Counter
 from hotpate.mechanisms.dp_sgd import DpSgd
 from hotpate.mechanisms.noise import Noise
 from hotpate.release import folders
-from hotpate.run import generation, reading, sizing, stages, training
+from hotpate.run import opening, reading
+from hotpate.stages.count import Count
+from hotpate.stages.lengths import LengthCounts
+from hotpate.stages.word_overlap import WordOverlap
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.ensemble import TorchEnsemble
 from hotpate.teachers.data import files
 from hotpate.teachers.data.values import one_spelling
-from hotpate.training import workers
+from hotpate.training import gradients, workers
+from hotpate.training.backend import TunedBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -135,7 +138,7 @@ def test_one_unit_more_costs_no_more_than_was_charged(replayed, route, shape, un
 def test_auto_may_also_choose_votes(replayed):
     alike = [(f"Please send another card {n}", LABELS[n % 2], None) for n in range(24)]
     verdict = replayed({}, alike, alike[:1])
-    assert_sound(verdict, "likeness", "gaussian")
+    assert_sound(verdict, "word_overlap", "gaussian")
 
 
 def test_cohorts_by_category(replayed):
@@ -144,12 +147,6 @@ def test_cohorts_by_category(replayed):
     verdict = replayed(options, data, more, "columns")
     assert_sound(verdict, "values", "tables", "blend")
     assert (len(verdict.first.receipt["groups"]), "topics" in verdict.shares) == (2, False)
-
-
-def test_clusters(replayed):
-    options = {"label_column": None, "labels": None, "clusters": 2, "aggregator": "guided"}
-    verdict = replayed(options, unlabelled(notes()), unlabelled(added("new")))
-    assert_sound(verdict, "clustering", "gaussian")
 
 
 def test_the_tape_knows_every_kind_of_noise():
@@ -201,7 +198,7 @@ def test_a_text_that_is_cut_into_lines(replayed):
 def test_a_person_whose_rows_are_each_a_unit(replayed, monkeypatch):
     data, more = notes(True), added("many rows", True)
     assert_refused(replayed(VOTES, data, more), "--user-column")
-    monkeypatch.setattr(stages, "require_a_unit", lambda *_: None)
+    monkeypatch.setattr(opening, "require_a_unit", lambda *_: None)
     assert_caught(replayed(VOTES, data, more), "counting cost more")
 
 
@@ -245,11 +242,12 @@ def test_workers_that_round_differently_and_are_dealt_units_by_position(replayed
     def in_two_workers(model, examples, rows):
         first, second = workers.deal(examples, 2)
         yield from honest(model, first, rows)
-        for gradients in honest(model, second, rows):
-            yield [each.bfloat16().float() for each in gradients]
+        for some in honest(model, second, rows):
+            yield [gradient.bfloat16().float() for gradient in some]
 
-    honest, options = training.unit_gradients, ROUTES["prompt"] | {"epochs": 2}
-    monkeypatch.setattr(training, "unit_gradients", in_two_workers)
+    honest, options = gradients.unit_gradients, ROUTES["prompt"] | {"epochs": 2}
+    monkeypatch.setattr(gradients, "unit_gradients", in_two_workers)
+    monkeypatch.setattr(TunedBackend, "is_batch_invariant", True)  # each worker is, by itself
     assert_sound(replayed(options), "dp_sgd")
     monkeypatch.setattr(workers, "deal", lambda units, n: [units[at::n] for at in range(n)])
     assert_caught(replayed(options), "more than one clipped gradient")
@@ -257,18 +255,23 @@ def test_workers_that_round_differently_and_are_dealt_units_by_position(replayed
 
 @pytest.mark.parametrize("setting", ["delta", "max_tokens"])
 def test_a_setting_that_is_taken_from_the_data(replayed, monkeypatch, setting):
-    def new_terms(settings, *others):
+    def new_run(request, *others):
+        settings = request.settings
         texts = [each.text for each in reading.read("data.csv", settings).records]
         found = {"delta": len(texts) ** -5, "max_tokens": max(len(t.split()) for t in texts)}
-        return honest(settings.but(**{setting: found[setting]}), *others)
+        return honest(replace(request, settings=settings.but(**{setting: found[setting]})), *others)
 
-    honest = generation.new_terms
-    monkeypatch.setattr(generation, "new_terms", new_terms)
+    honest = opening._new
+    monkeypatch.setattr(opening, "_new", new_run)
     assert_caught(replayed(VOTES), "different paths")
 
 
 def test_a_count_that_is_released_without_noise(replayed, monkeypatch):
-    monkeypatch.setattr(Counter, "release", lambda self, counts, *_: counts)
+    def exact(stage, data, known, resources):
+        resources.run.shared_account().charge(stage.cost())
+        return [len(units) for units in data.units.values()]
+
+    monkeypatch.setattr(Count, "run", exact)
     assert_caught(replayed(ROUTES["votes"]), "the content of out/receipt.json differs")
 
 
@@ -308,11 +311,15 @@ def test_a_ledger_that_shows_the_order_of_charges_across_runs(replayed, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("stage", "module"), [("noisy_likeness", "likeness"), ("noisy_lengths", "counting")]
+    ("stage", "module"), [(WordOverlap, "word_overlap"), (LengthCounts, "counting")]
 )
 def test_a_stage_that_reads_the_data_without_a_charge(replayed, monkeypatch, stage, module):
-    honest, free = getattr(sizing, stage), SimpleNamespace(charge=lambda cost: None)
-    monkeypatch.setattr(sizing, stage, lambda own, sigma, _, noise: honest(own, sigma, free, noise))
+    def unpaid(self, data, known, resources):
+        free = SimpleNamespace(shared_account=lambda: SimpleNamespace(charge=id))
+        return honest(self, data, known, replace(resources, run=free))
+
+    honest = stage.run
+    monkeypatch.setattr(stage, "run", unpaid)
     assert_caught(replayed(ROUTES["auto"]), f"{module} cost more")
 
 

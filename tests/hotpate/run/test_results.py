@@ -88,7 +88,7 @@ def test_copies_of_a_text_are_heard_like_any_others(small_run, monkeypatch):
     options = {"aggregator": "guided", "epsilon": 8, "teachers": 100, "num_records": 30}
     options |= {"min_p": 1, "seed": 0, "insecure_noise_seed": 0}
     spread = small_run(answers, **options).receipt["heard"]
-    monkeypatch.setattr("hotpate.run.stages.PARTITION", 1)  # under which copies share a cohort
+    monkeypatch.setattr("hotpate.run.opening.PARTITION", 1)  # under which copies share a cohort
     assert small_run(answers, **options).receipt["heard"] < 0.25 < 0.6 < spread
 
 

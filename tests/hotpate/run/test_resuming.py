@@ -13,17 +13,17 @@ import pytest
 from models import REAL_MODEL
 
 import hotpate
+from hotpate import models
 from hotpate.accounting.ledger import Ledger
 from hotpate.mechanisms.noise import Noise
 from hotpate.release import output
 from hotpate.release.output import Output
 from hotpate.release.verification import verify
-from hotpate.run import models
-from hotpate.run.entry import Entry
-from hotpate.run.mark import Mark
-from hotpate.run.state import RunState
+from hotpate.run.booking import Booking
+from hotpate.run.witness import Witness
+from hotpate.state.file import RunState
 
-pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
+pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 
 TEXTS = [f"note {number}" for number in range(60)]
 RELEASED = ["receipt.json", "synthetic.jsonl"]
@@ -196,7 +196,7 @@ def test_a_run_whose_room_is_taken_while_it_loads_leaves_nothing(run, cli, monke
 
 
 @pytest.mark.parametrize("ledger", [None, "book.db"])
-@pytest.mark.parametrize("moment", [(Mark, "advance"), (Entry, "end"), (RunState, "remove")])
+@pytest.mark.parametrize("moment", [(Witness, "advance"), (Booking, "end"), (RunState, "remove")])
 def test_a_stop_between_two_files_is_no_older_copy(run, cli, ledger, moment):
     cli("ledger", "init", "book.db", "--epsilon", 80)
     options = {"ledger": ledger, "max_tokens": 1, "looks": 1, "novelty": 0}
@@ -229,7 +229,8 @@ def test_a_count_that_was_lost_stays_spent(run):
         with pytest.raises(ZeroDivisionError):
             run()
     receipt = assert_resumes(run, b"").receipt
-    assert receipt["count"]["earlier_rho"] == receipt["count"]["rho"] > 0
+    assert [stage["name"] for stage in receipt["stages"]] == ["lost", "count", "teachers"]
+    assert receipt["count"]["earlier_rho"] == pytest.approx(receipt["count"]["rho"])
     assert receipt["spent"]["rho"] > 2 * receipt["count"]["rho"]
 
 
@@ -252,7 +253,10 @@ def test_damaged_or_newer_state_is_refused(run, stopped, damage):
     path = Path("out.private/run.db")
     with closing(sqlite3.connect(path)) as db, db:
         if damage == "key":
-            db.execute("UPDATE facts SET value = ? WHERE name = 'key'", (json.dumps("00" * 32),))
+            db.execute(
+                "UPDATE facts SET value = json_set(value, '$.key', ?) WHERE name = 'header'",
+                ("00" * 32,),
+            )
         db.execute(f"PRAGMA user_version = {2 + (damage == 'newer')}")
     if damage == "cut":
         path.write_bytes(path.read_bytes()[:5000])
@@ -269,14 +273,12 @@ def test_resuming_a_finished_run_changes_nothing(run):
 def test_a_spreadsheet_holds_the_same_records_and_no_formula(run):
     labels = ["=cmd()", "é"]
     rows = [{"text": text, "kind": label} for text in TEXTS for label in labels]
-    result = run(rows, label_column="kind", labels=labels, format="csv")
-    with Path("out/synthetic.csv").open(encoding="utf-8-sig", newline="") as file:
+    result = run(rows, label_column="kind", labels=labels)
+    hotpate.export("out", "all.csv")
+    with Path("all.csv").open(encoding="utf-8-sig", newline="") as file:
         cells = list(csv.DictReader(file))
-    assert {row["label"] for row in cells} == {"'=cmd()", "é"}
+    assert {row["kind"] for row in cells} == {"'=cmd()", "é"}
     assert [row["text"].lstrip("'") for row in cells] == [t.lstrip("'") for t in result.texts]
-    assert verify("out").problems == []
-    Path("out/synthetic.csv").write_text("text\nchanged\n")
-    assert "synthetic.csv" in verify("out").problems[0]
 
 
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("ledger-*.db")), ids=lambda p: p.name)

@@ -14,7 +14,8 @@ from models import REAL_MODEL
 import hotpate
 from hotpate.config.settings import Settings
 from hotpate.decoding.model import templates_by_label
-from hotpate.run import job, models, stages
+from hotpate.models import Models
+from hotpate.stages import teachers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -62,7 +63,7 @@ def test_every_record_is_valid_whoever_writes_it(run, options):
 
 def test_a_label_that_is_a_field_stays_one(run):
     options = {"label_column": "Pet", "labels": ["cat"], "num_records": 3, "max_tokens": 64}
-    result = run(PETS, schema=SCHEMA, format="csv", **options)
+    result = run(PETS, schema=SCHEMA, **options)
     assert [(record["pet"], "label" in record) for record in result.records] == [("cat", False)] * 3
     assert hotpate.verify("out")
 
@@ -165,14 +166,14 @@ def test_a_cohort_agrees_on_a_category_and_no_unit_is_in_two(run, monkeypatch, n
         cohorts.append([json.loads(unit.texts[0]) for unit in members])
         return honest(members, *others)
 
-    cohorts, honest = [], job.teachers_of
-    monkeypatch.setattr(job, "teachers_of", noting)
-    monkeypatch.setattr(stages, "anchors_of", lambda *_: np.eye(3))
+    cohorts, honest = [], teachers.teachers_of
+    monkeypatch.setattr(teachers, "teachers_of", noting)
+    monkeypatch.setattr(Models, "anchors", lambda *_: np.eye(3))
     texts = ["my cat", "a red car", "rain today"]
     embed = staticmethod(
         lambda some: np.array([[t in each for t in texts] for each in some], float)
     )
-    monkeypatch.setattr(models.Models, "embedder", embed)
+    monkeypatch.setattr(Models, "embedder", embed)
     rows = [{"kind": "ab"[n % 2], "text": f"{texts[n % 3]} {n}"} for n in range(300)]
     options = {"columns": ["kind", "text"], "max_tokens": 48, "aggregator": "blend"}
     run(rows, num_records=num_records, **options, **FIXED)

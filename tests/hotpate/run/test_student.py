@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 from models import clinic_messages
-from sklearn.feature_extraction.text import HashingVectorizer
 from transformers import AutoTokenizer
 
 import hotpate
 from hotpate.accounting.ledger import LedgerAccount
 from hotpate.mechanisms.selection import Selection
-from hotpate.run import models, selecting
-from hotpate.run.state import RunState
+from hotpate.stages import selection
+from hotpate.state.file import RunState
 from hotpate.student.writing import Student
 from hotpate.teachers.backends.local.backend import TransformersBackend
 
@@ -36,12 +35,9 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(tiny_folder, monkeypatch):
-    """With letter pairs for an embedder, to keep these quick."""
-    pairs = HashingVectorizer(analyzer="char", ngram_range=(2, 2), n_features=64)
-    embed = staticmethod(lambda texts: pairs.transform(texts).toarray())
-    monkeypatch.setattr(models.Models, "embedder", embed)
+def run(tiny_folder):
     small = {"model": tiny_folder, "max_tokens": 6, "topics": "off", "aggregator": "blend"}
+    small["embedder"] = tiny_folder
     return lambda **options: hotpate.generate(ROWS, **JOB | small | options)
 
 
@@ -110,8 +106,8 @@ def test_a_stop_at_any_stage_loses_nothing_and_pays_for_nothing_twice(run, share
     seeds = Path("out/synthetic.jsonl").read_bytes()
     stop(run, RunState, "keep_candidates", 1, after=True)
     kept = candidates()
-    stop(run, selecting, "cast_ballots", 2)
-    stop(run, selecting, "cast_ballots", 3)  # in the second round
+    stop(run, selection, "count_votes", 2)
+    stop(run, selection, "count_votes", 3)  # in the second round
     stop(run, RunState, "keep", 1)
     assert candidates()[: len(kept)] == kept != []
     stop(run, RunState, "keep", 1, after=True)

@@ -1,4 +1,4 @@
-"""Whole runs with the defaults that look at the data: topics, and the choice of aggregator."""
+"""Whole runs with the default statistics: topics, and the choice of aggregator."""
 
 import json
 import os
@@ -11,10 +11,11 @@ from transformers import BertConfig, BertModel
 import hotpate
 from hotpate.release.output import Output
 from hotpate.release.verification import verify
-from hotpate.run import job
+from hotpate.stages import teachers
+from hotpate.steps.planning import MakePlan
 from hotpate.teachers.backends.local.embedder import Embedder
 
-pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
+pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 
 ALIKE = [f"please send another card {number}" for number in range(60)]
 SLEEP = clinic_messages("sleep")[:50]
@@ -33,21 +34,21 @@ def run(tiny_folder, tmp_path):
 @pytest.fixture
 def cohorts(monkeypatch):
     """The texts of each cohort that is loaded."""
-    seen, teachers_of = [], job.teachers_of
+    seen, teachers_of = [], teachers.teachers_of
 
     def noting(members, *others):
         seen.append({unit.identity for unit in members})
         return teachers_of(members, *others)
 
-    monkeypatch.setattr(job, "teachers_of", noting)
+    monkeypatch.setattr(teachers, "teachers_of", noting)
     return seen
 
 
 @pytest.mark.parametrize(("texts", "name"), [(ALIKE, "guided"), (SLEEP, "blend")])
-def test_auto_goes_by_a_paid_look_and_says_why(run, capsys, tmp_path, texts, name):
+def test_auto_goes_by_a_paid_statistic_and_says_why(run, capsys, tmp_path, texts, name):
     receipt = run(texts).receipt
     assert f"Chose --aggregator {name}, since by a noisy measure" in capsys.readouterr().err
-    stage = receipt["stages"][0]
+    stage = receipt["stages"][1]
     assert (receipt["aggregator"], stage["name"]) == (name, "likeness")
     assert receipt["count"]["earlier_rho"] == pytest.approx(1 / (2 * stage["sigma"] ** 2))
     assert verify(tmp_path / "run").problems == []
@@ -66,7 +67,7 @@ def test_topics_hold_like_texts_once_each_and_share_out_the_records(run, cohorts
     assert max(Counter(text for cohort in cohorts for text in cohort).values()) == 1
     assert all(cohort <= set(SLEEP) or cohort.isdisjoint(SLEEP) for cohort in cohorts)
     names = [stage["name"] for stage in receipt["stages"]]
-    assert names == ["likeness", "labels", "means", "anchors", "count", "teachers"]
+    assert names == ["count", "likeness", "means", "anchors", "topic_sizes", "teachers"]
     assert verify(tmp_path / "run").problems == []
 
     receipt["stages"][2]["sigma"] /= 10
@@ -125,7 +126,7 @@ def test_options_are_read_once_although_two_aggregators_are_planned(run, tmp_pat
 
 def test_a_named_aggregator_stands_when_a_run_with_no_plan_resumes_without_it(run):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hotpate.run.stages.Survey", None)
+        patch.setattr(MakePlan, "run", None)
         with pytest.raises(TypeError):
             run(SLEEP, aggregator="guided")
     assert run(SLEEP, resume=True).receipt["aggregator"] == "guided"

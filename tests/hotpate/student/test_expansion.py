@@ -5,9 +5,9 @@ import pytest
 from models import CHAT_MODEL, REAL_MODEL
 
 from hotpate.release.verification import verify
-from hotpate.student.expansion import expand
+from hotpate.tools.expansion import expand
 
-pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
+pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 
 SLEEP_WORDS = ("sleep", "night", "wake", "bed", "tired")
 

@@ -7,7 +7,7 @@ from scipy.linalg import sqrtm
 
 from hotpate.tools.evaluation.scorer import frechet
 
-pytestmark = pytest.mark.filterwarnings("ignore:(no|little) data was heard")
+pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 
 
 def test_the_output_stands_between_real_text_and_the_public_prompt(cli, released, tmp_path):

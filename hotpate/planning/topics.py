@@ -1,0 +1,95 @@
+"""Divides a label's cohorts among topics, by noisy counts and public anchors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from hotpate.planning.categories import leading_category
+from hotpate.planning.plan import Group, Plan
+from hotpate.planning.planner import Planner
+from hotpate.teachers.backends.reductions import Floats
+
+_MOST_TOPICS = 48  # for a label, unless the user asks for more
+_ROOM_FOR_UNEVEN_TOPICS = Fraction(5, 4)
+
+
+def wanted_topics(plan: Plan) -> list[int]:
+    """For each group. As many as it has cohorts, so that topics take no teachers from them."""
+    asked = plan.settings.data.topics
+    if plan.refusal or not plan.settings.may_have_topics:
+        return [1] * len(plan.groups)
+    most = [asked if isinstance(asked, int) else min(_MOST_TOPICS, g.cohorts) for g in plan.groups]
+    return [
+        max(1, min(count, group.records)) if group.mechanism else 1
+        for count, group in zip(most, plan.groups, strict=True)
+    ]
+
+
+def sorted_one_in(group: Group) -> Fraction:
+    """Embedding is slow, so only about as many units are sorted as the records need."""
+    writing = max(1, min(group.cohorts, group.records)) * _ROOM_FOR_UNEVEN_TOPICS
+    return max(Fraction(1), group.shares / writing)
+
+
+def divided_by_category(plan: Plan) -> Plan:
+    """With no labels, a record's first category stands in, so that a cohort agrees on its value.
+
+    That is free: the values and their sizes are paid for, and a unit's class depends on it alone.
+    """
+    category, data = leading_category(plan.categories), plan.settings.data
+    if category is None or data.labels or data.topics != "auto" or max(wanted_topics(plan)) == 1:
+        return plan
+    planner, (whole,), totals = _planner(plan), plan.groups, category.totals
+    suits = partial(planner.suits_a_topic, records_per_unit=whole.records / sum(totals))
+    topics = [[kind] for kind, size in enumerate(totals) if suits(size)]
+    if len(topics) < 2:
+        return plan
+    rest = [kind for kind in range(len(totals)) if [kind] not in topics]
+    if suits(sum(totals[kind] for kind in rest)):
+        topics.append(rest)
+    else:
+        min(topics, key=lambda kinds: totals[kinds[0]]).extend(rest)
+    groups = planner.divided(whole, [sum(totals[kind] for kind in kinds) for kinds in topics])
+    pairs = zip(groups, topics, strict=True)
+    return replace(plan, groups=tuple(replace(group, classes=kinds) for group, kinds in pairs))
+
+
+def divided_by_topic(plan: Plan, found: Sequence[tuple[Floats, Sequence[int]]] | None) -> Plan:
+    """`found` has each group's anchors, and the noisy count of its units at each of them."""
+    planner, groups = _planner(plan), list[Group]()
+    for index, group in enumerate(plan.groups):
+        anchors, sizes = found[index] if found else (np.ones((1, 1)), [group.size])
+        rate = group.records / max(1, sum(sizes))
+        topics = merged_topics(
+            anchors, sizes, partial(planner.suits_a_topic, records_per_unit=rate)
+        )
+        parts = planner.divided(group, [sum(sizes[at] for at in topic) for topic in topics])
+        for part, topic in zip(parts, topics, strict=True):
+            if len(topics) > 1:  # a size is that of the whole topic, and not of its sample
+                part = replace(part, anchors=topic, size=round(part.size * sorted_one_in(group)))
+            if group.topic is not None:  # a category has divided the data already
+                part = replace(part, topic=len(groups), classes=group.classes)
+            groups.append(part)
+    return replace(plan, groups=tuple(groups))
+
+
+def merged_topics(
+    anchors: Floats, sizes: Sequence[int], is_large_enough: Callable[[int], bool]
+) -> list[list[int]]:
+    """The anchors of each topic that remains. The smallest joins the nearest, until all will do."""
+    topics, cosines = [[index] for index in range(len(anchors))], anchors @ anchors.T
+
+    def size(topic: list[int]) -> int:
+        return sum(sizes[index] for index in topic)
+
+    while len(topics) > 1 and (small := [t for t in topics if not is_large_enough(size(t))]):
+        topics.remove(smallest := min(small, key=size))
+        max(topics, key=lambda other: cosines[np.ix_(smallest, other)].mean()).extend(smallest)
+    return topics
+
+
+def _planner(plan: Plan) -> Planner:
+    return Planner(plan.settings, plan.budget, plan.measured, plan.student, plan.lengths)

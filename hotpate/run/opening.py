@@ -1,0 +1,163 @@
+"""Opens a run's data, models and state. Everything that can be refused for free is refused here."""
+
+import secrets
+from contextlib import ExitStack, closing
+from dataclasses import astuple, dataclass
+
+from hotpate.decoding.model import templates_by_label
+from hotpate.decoding.progress import Progress
+from hotpate.errors import SettingsError
+from hotpate.mechanisms.noise import Noise
+from hotpate.models import Models
+from hotpate.planning.choice import why_not_blend
+from hotpate.planning.method import Latitude
+from hotpate.planning.training import may_train
+from hotpate.run.booking import Booking
+from hotpate.run.budgeting import run_budget
+from hotpate.run.checks import least_cap, refuse_if_hopeless, require_a_unit, with_room_for_a_record
+from hotpate.run.parents import Start, read_start
+from hotpate.run.reading import PARTITION, read, units_of
+from hotpate.run.request import Request
+from hotpate.run.resuming import as_it_began, changed, fingerprint, fixed_settings
+from hotpate.run.runner import recall
+from hotpate.stages.data import PrivateData
+from hotpate.state.contents import Header
+from hotpate.state.file import RunState
+from hotpate.steps.known import Known
+from hotpate.teachers.backends.http.traffic import HOST_NOTICE
+
+
+@dataclass(frozen=True, repr=False)
+class OpenRun:
+    known: Known
+    data: PrivateData
+    models: Models
+    start: Start
+    state: RunState
+    booking: Booking
+    noise: Noise
+
+
+def open_run(
+    request: Request,
+    kept: RunState | None,
+    noise: Noise | None,
+    progress: Progress,
+    opened: ExitStack,
+) -> OpenRun:
+    """A new run, or the one whose state was `kept`. `opened` closes what this opens."""
+    known = _resumed(request, kept) if kept else _new(request, progress)
+    settings = known.settings
+    if settings.engine.url:
+        progress.say(HOST_NOTICE)
+    noise = noise or Noise(settings.privacy.insecure_noise_seed)
+    data, start = _read(request, known, kept, noise, progress), read_start(settings)
+    if kept and kept.header.started_from not in (None, start.sha256):
+        raise changed("the run in --start-from")
+    models = Models(settings, known.templates, kept is None or kept.header.is_int8, opened)
+    if settings.trains:
+        models.trainees.first_records = start.records
+    if kept and kept.header.model != models.teachers.name:
+        raise changed("the model")
+    is_cap_open = "max_tokens" not in (kept.header.given if kept else _named(request))
+    if not kept:
+        known.settings = with_room_for_a_record(settings, models.teachers.format, is_cap_open)
+    if not kept or kept.journal.plan_name is None:
+        models.check(known.settings, known.templates)
+    state = kept or opened.enter_context(closing(_begin(request, known, data, models, start)))
+    booking = Booking(state, request.ledger_path(state), known.reserved, request.output, not kept)
+    if known.plan is None:
+        _note_what_is_open(request, known, state.header, models, progress)
+    return OpenRun(known, data, models, start, state, booking, noise)
+
+
+def _named(request: Request) -> list[str]:
+    return [name for name, value in request.given.items() if value is not None]
+
+
+def _new(request: Request, progress: Progress) -> Known:
+    settings, default = request.settings, request.default_ledger(None)
+    request.output.check_unused(
+        f", or bring back its state, {request.state_folder}" * request.resume
+    )
+    templates = templates_by_label(settings)
+    budget = default.budget_for(settings) if default else run_budget(settings, request.ledger)[0]
+    refuse_if_hopeless(settings, budget, may_train(request.given))
+    if request.choice.reason:
+        progress.say(request.choice.reason)
+    seed = secrets.randbits(48) if settings.sampling.seed is None else settings.sampling.seed
+    return Known(settings, templates, budget, seed=seed)
+
+
+def _resumed(request: Request, kept: RunState) -> Known:
+    known = as_it_began(kept.header, request.settings, request.given)
+    recall(kept.journal, known)
+    return known
+
+
+def _read(
+    request: Request, known: Known, kept: RunState | None, noise: Noise, progress: Progress
+) -> PrivateData:
+    settings = known.settings
+    key = bytes.fromhex(kept.header.key) if kept else noise.key()
+    partition = kept.header.partition if kept else PARTITION
+    with progress.waiting("Reading") as tick:
+        reading = read(request.data, settings, tick, partition)
+    units = units_of(reading, settings, key, partition)
+    if kept and kept.header.data != fingerprint(units, key):
+        raise changed("the data")
+    if not kept:
+        require_a_unit(settings, reading.unused_columns)
+        if default := request.default_ledger(None):
+            default.refuse_a_copy(units)
+    return PrivateData(units, key, settings.shape)
+
+
+def _begin(
+    request: Request, known: Known, data: PrivateData, models: Models, start: Start
+) -> RunState:
+    """Makes a new run's state, and claims its output folder."""
+    if default := request.default_ledger(None):
+        default.create(known.settings, data.units)
+    header = Header(
+        name=secrets.token_hex(8),
+        seed=known.seed,
+        key=data.key.hex(),
+        data=fingerprint(data.units, data.key) if request.state_folder else None,
+        partition=PARTITION,
+        settings=fixed_settings(known.settings),
+        given=_named(request),
+        templates=[(label, astuple(template)) for label, template in known.templates.items()],
+        budget=astuple(known.reserved),
+        model=str(models.teachers.name),
+        is_int8=models.teachers.backend.dtype == "int8",
+        has_ledger=request.ledger_path(None) is not None,
+        default_ledger=default.data if default else None,
+        started_from=start.sha256,
+    )
+    state = RunState.create(request.state_folder, header)
+    try:
+        request.output.claim()
+    except SettingsError:
+        state.remove()
+        raise
+    return state
+
+
+def _note_what_is_open(
+    request: Request, known: Known, header: Header, models: Models, progress: Progress
+) -> None:
+    """The choices that the options and the engine leave to the plan."""
+    model, named = models.teachers, header.given
+    is_local = model.backend_name == "transformers"
+    known.latitude = Latitude(
+        has_gpu=models.has_gpu,
+        may_train=is_local and "method" not in named and may_train(request.given),
+        least_cap=least_cap(model.format),
+        longest_cap=None if "max_tokens" in named else models.context_length // 3,
+    )
+    if request.choice.is_open and "aggregator" not in named:
+        if reason := why_not_blend(model.backend):
+            progress.say(reason)
+        else:
+            known.blend = known.settings.with_aggregator("blend", request.given)

@@ -1,0 +1,1 @@
+"""All that reads private data in a run. Each file has a stage, its cost and the argument for it."""

@@ -1,0 +1,49 @@
+"""How many words a label's texts share, from which `--aggregator auto` chooses.
+
+Cost: a unit's words make a vector of length 1 at most, which follows from that unit alone and lies
+in one label's sum. So one unit changes the total of the sums' lengths by 1 at most, and N(0, σ²) on
+that total is 1/(2σ²)-zCDP.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotpate.decoding.language import is_english
+from hotpate.stages.data import PrivateData, Units
+from hotpate.stages.protocol import Statistic
+from hotpate.steps.known import Known
+from hotpate.steps.protocol import Resources
+
+_MOST_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class WordOverlap(Statistic):
+    name = "likeness"
+    title = "Measuring how many words the records share"
+    result_type = float
+
+    @classmethod
+    def is_needed(cls, known: Known) -> bool:
+        """Votes have a template for single lines of English alone."""
+        settings = known.settings
+        return bool(known.blend) and settings.shape.is_line and is_english(settings.prompt.describe)
+
+    def run(self, data: PrivateData, known: Known, resources: Resources) -> float:
+        exact = np.array([word_overlap(data.units)])
+        resources.run.shared_account().charge(self.cost())
+        return float(resources.noise.add_gaussian(exact, self.sigma)[0])
+
+
+def word_overlap(units: Units) -> float:
+    """About the number of units if each label's texts are the same, and far less if they vary."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    # Short words are mostly those that any two texts share.
+    words = HashingVectorizer(token_pattern=r"\w{4,}", binary=True, alternate_sign=False)
+    labels = (
+        [" ".join(u.texts)[:_MOST_CHARACTERS] for u in some] for some in units.values() if some
+    )
+    total = sum(np.linalg.norm(words.transform(texts).sum(axis=0)) for texts in labels)
+    return float(total * (1 - 1e-12))

@@ -1,0 +1,94 @@
+"""All that is public at one point of a run. Every setting of a later step comes from here."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hotpate.accounting.budget import Budget
+from hotpate.accounting.cost import Cost
+from hotpate.config.settings import Settings
+from hotpate.decoding.model import Templates, templates_by_label
+from hotpate.planning.choice import choose_plan
+from hotpate.planning.lengths import Lengths
+from hotpate.planning.method import Latitude, Sizes, budget_for_size, declared_sizes
+from hotpate.planning.plan import Measured, Plan
+
+
+@dataclass
+class Known:
+    """It starts from what the user gave, and gains each step's result in turn."""
+
+    settings: Settings  # once there is a plan, with the aggregator and the cap that it chose
+    templates: Templates  # none in a plan that is only forecast
+    reserved: Budget  # in the ledger
+    latitude: Latitude = field(default_factory=Latitude)
+    blend: Settings | None = None  # the same settings for blend, if the run may turn to it
+    ledger: Budget | None = None  # the total of the ledger that the run charges
+    seed: int = 0
+    plan: Plan | None = None
+    results: dict[str, Any] = field(default_factory=dict)  # by the step's key
+    stages: list[dict[str, Any]] = field(default_factory=list)  # as the receipt lists them
+
+    def learn(self, key: str, stage: dict[str, Any] | None, result: Any) -> None:
+        self.results[key] = result
+        self.stages += [stage] if stage else []
+        if isinstance(result, Plan):
+            if (
+                self.templates
+                and result.settings != self.settings
+                and not self.settings.prompt.template
+            ):
+                self.templates = templates_by_label(result.settings)
+            self.plan, self.settings = result, result.settings
+
+    @property
+    def final_plan(self) -> Plan:
+        assert self.plan is not None
+        return self.plan
+
+    @property
+    def sizes(self) -> list[int] | None:
+        """Each label's units, declared or from the noisy count. None before that count."""
+        return (
+            declared_sizes(self.settings)
+            if self.settings.size.records
+            else self.results.get("count")
+        )
+
+    @property
+    def budget(self) -> Budget:
+        """It may be less than was reserved, since a large dataset lowers the default δ."""
+        if self.plan:
+            return self.plan.budget
+        return budget_for_size(self.settings, self.reserved, sum(self.sizes or ()))
+
+    @property
+    def measured(self) -> Measured:
+        """What the stages so far have cost, and the noise on the labels' sizes."""
+        costs = (Cost(math.inf if s["rho"] is None else s["rho"]) for s in self.stages)
+        return Measured(sum(costs, Cost()), self.sigma_of("count"))
+
+    def sigma_of(self, name: str) -> float | None:
+        return next((stage["sigma"] for stage in self.stages if stage["name"] == name), None)
+
+    @property
+    def lengths(self) -> Lengths | None:
+        """None if they were not measured, or if no bin stood out from the noise."""
+        lengths: Lengths | None = self.results.get("lengths")
+        return lengths if lengths and lengths.are_known else None
+
+    def planner(self) -> Sizes:
+        assert self.sizes is not None
+        return Sizes(
+            self.budget, self.measured, self.sizes, self.lengths, self.latitude, self.ledger
+        )
+
+    def best_plan(self, may_train: bool = True) -> tuple[Plan, str]:
+        """By what is known so far. The text says why its aggregator was chosen, if one was."""
+        sizes = self.planner()
+        if not may_train:
+            sizes = replace(sizes, latitude=replace(self.latitude, may_train=False))
+        plan, reason = sizes.plan(self.settings), ""
+        if self.blend and not plan.training:
+            plan, reason = choose_plan(plan, sizes.plan(self.blend), self.results.get("likeness"))
+        return replace(plan, categories=self.results.get("categories") or ()), reason
