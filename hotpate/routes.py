@@ -1,6 +1,7 @@
 """Which steps a run takes, in which order, and with what share of its ρ.
 
-The routes are generators, so each step is calibrated from the results of those before it.
+`planning` and `writing` are generators: a step is built only after the earlier ones have run, so
+its parameters can depend on their results.
 """
 
 from collections.abc import Iterable, Iterator
@@ -39,7 +40,7 @@ TOPICS: Shares = list(zip((Means, Anchors, TopicSizes), TOPIC_SHARES, strict=Tru
 
 
 def planning(known: Known, statistics: Shares = STATISTICS) -> Iterator[Step]:
-    """From the first count to the final plan. Every method begins with these."""
+    """Yields the steps that every method begins with: the noisy statistics and the plan."""
     if known.plan is None:
         yield from _calibrated(COUNTS, known)
         yield CheckSizes()
@@ -53,7 +54,7 @@ def planning(known: Known, statistics: Shares = STATISTICS) -> Iterator[Step]:
 
 
 def writing(plan: Plan) -> Iterator[Step]:
-    """From the final plan to the records. The plan has divided the rest of the budget."""
+    """Yields the steps that write the records, with the budget that `plan` gives each."""
     if plan.training:
         yield Training(plan.training)
         yield ReleaseAdapter()
@@ -69,7 +70,7 @@ def writing(plan: Plan) -> Iterator[Step]:
 
 
 def stages_of(known: Known) -> list[dict[str, Any]]:
-    """For a plan or a receipt: the statistics that were taken, and all the stages that write."""
+    """The stages for a plan or a receipt to list: the statistics taken, then all writing stages."""
     later = [entry for step in writing(known.final_plan) if (entry := step.entry())]
     names = {entry["name"] for entry in later}
     return [entry for entry in known.stages if entry["name"] not in names] + later

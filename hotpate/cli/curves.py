@@ -28,7 +28,7 @@ def _list_of(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 
 
 def register(commands: Commands) -> None:
-    summary = "plot how much diversity survives privacy, with Hot PATE and with classic PATE"
+    summary = "plot how much of the teachers' diversity a noisy vote keeps, in Hot and classic PATE"
     parser = add_command(commands, "curves", summary, run)
     parser.usage = "hotpate curves (DATA --describe TEXT | --probs FILE | --task NAME) --out DIR"
     add = parser.add_argument

@@ -74,7 +74,7 @@ class EngineOptions(Options):
         POSITIVE,
         None,
         "the GiB that transformers may use for attention caches "
-        "(default: 4 for one-line records, or most of a free GPU)",
+        "(default: 4 on a CPU, and more for long records; on a GPU, most of its free memory)",
         RUNS_MODEL,
     )
     engine_args: dict[str, Any] | None = option(
@@ -93,14 +93,15 @@ class EngineOptions(Options):
     ranks: int | None = option(
         whole(1, 4096),
         None,
-        "the server's data-parallel size, so that each teacher stays on one rank",
+        "how many data-parallel ranks the server has; each teacher's requests then go to one rank",
         RUNS_MODEL,
     )
     access: str = option(
         one_of("full", "top-k", "samples"),
         "full",
-        "what the server returns for a prompt: all that a vote needs, its likeliest tokens, "
-        "or sampled tokens (default: the best that it offers)",
+        "what the server returns for a prompt: everything that the aggregators need (full), only "
+        "the likeliest tokens (top-k), or only sampled tokens (samples) "
+        "(default: the best that it offers)",
         RUNS_MODEL | PLAN,
     )
     width: int = option(

@@ -75,8 +75,8 @@ class PrivacyOptions(Options):
     unit: str | None = option(
         one_of("row"),
         None,
-        "declare that every row is a different person; a table with unused columns "
-        "needs this or --user-column",
+        "declare that every row is a different person; this or --user-column is required if the "
+        "table has columns that the run does not use, since one might identify people",
         INSPECT,
     )
     allow_batch_effects: bool = option(
@@ -144,7 +144,7 @@ class SizeOptions(Options):
         whole(1, 10**5),
         None,
         "the most tokens that a written record may have "
-        "(default: from a private estimate of the data's lengths)",
+        "(default: from a noisy histogram of the data's lengths)",
         PLAN | INSPECT | EXPAND | CURVES_DATA,
     )
 
@@ -256,14 +256,14 @@ class SamplingOptions(Options):
     guidance: float = option(
         POSITIVE,
         None,
-        "how much to amplify the effect of the records in a prompt on the next token; "
-        "1 is off (default: 2.5)",
+        "the scale of classifier-free guidance: higher favours tokens that the records in a "
+        "prompt make more likely; 1 is off (default: 2.5)",
         EXPAND | CURVES_DATA,
     )
     min_p: float = option(
         SHARE,
         None,
-        "skip tokens that are less than this times as likely as the likeliest one "
+        "skip tokens whose probability is below X times that of the likeliest token "
         "(default: 0.05, or 0 with blend)",
         EXPAND | CURVES_DATA,
     )
@@ -345,8 +345,8 @@ class AggregationOptions(Options):
     looks: int = option(
         whole(1, MOST_ATTEMPTS_PER_VOTE),
         MOST_ATTEMPTS_PER_VOTE,
-        "when budget is left over, spend up to N times as much on one token: "
-        "guided repeats its noisy vote and averages, and blend widens its clip",
+        "when budget is left over, spend up to N times the usual cost on one token: the guided "
+        "aggregator averages repeated noisy votes, and blend raises --clip",
         PLAN,
     )
     fallback: str = option(

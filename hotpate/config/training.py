@@ -52,7 +52,9 @@ class TrainingOptions(Options):
         whole(1, 64), None, "how many processes share the training (default: one for each GPU)"
     )
     start_from: str | None = option(
-        PATH, None, "the folder of a finished run, whose synthetic records are trained on first"
+        PATH,
+        None,
+        "the folder of a finished run; the model trains on its synthetic records before DP-SGD",
     )
     public_text: str | None = option(
         PATH,

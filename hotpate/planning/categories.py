@@ -1,4 +1,9 @@
-"""What the noisy counts of a record's categories say, and records' values drawn from them."""
+"""Models the categorical fields of JSON records from noisy counts, and samples their values.
+
+A *slot* is one field, or one position in a list field. A *class* is the index of a slot's value or
+numeric range. The slots form a Markov chain: each slot's class depends on the previous slot's
+class, and the first slot's on the label.
+"""
 
 import json
 import math
@@ -15,16 +20,18 @@ from hotpate.config.schemas import FieldConstraints, Schema
 from hotpate.config.shape import as_json
 from hotpate.teachers.backends.reductions import Floats
 
-_OTHER, _ENDED, _ABSENT = -3, -2, -1  # every slot's last classes; a list has ended before it
+# Every slot's last three classes: any other value, a list too short to reach this position, and a
+# missing field.
+_OTHER, _ENDED, _ABSENT = -3, -2, -1
 _CELL_STANDS_OUT, _TOTAL_STANDS_OUT = 3, 2  # standard deviations
-_MOST_OTHER = 0.2  # of a field whose known values are taken to be all
+_MOST_OTHER = 0.2  # the largest share of other values at which a slot still counts as closed
 
-Classes = tuple[int, ...]  # of one record, in each slot
+Classes = tuple[int, ...]  # one record's class in each slot
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A field, or one place in a field that is a list. It has values or ranges."""
+    """A field, or one position in a list field, with its known `values` or its bin `edges`."""
 
     field: str
     place: int | None = None
@@ -55,13 +62,14 @@ class Category:
 
     slot: Slot
     totals: list[int]
-    cells: list[tuple[int, int, int]]  # the class before, or the label; its own; their count
-    rests: list[int]  # for each class before, how many of its units are in none of those cells
+    cells: list[tuple[int, int, int]]  # (previous slot's class or the label, this class, count)
+    rests: list[int]  # for each previous class, how many of its units are in none of `cells`
 
     @classmethod
     def of(cls, slot: Slot, table: NDArray[np.int64], sigma: float) -> Self:
         totals = table[-1] * (table[-1] > _TOTAL_STANDS_OUT * sigma)
-        # Values that are each too rare may be many together, and must not go to the few others.
+        # Values too rare to keep can add up to many units. Count those as _OTHER, or the few values
+        # that are kept would be sampled too often.
         rare = table[-1, :_OTHER][totals[:_OTHER] == 0]
         if rare.sum() > _TOTAL_STANDS_OUT * sigma * math.sqrt(len(rare)):
             totals[_OTHER] += rare.sum()
@@ -76,7 +84,11 @@ class Category:
         return present > 0 and self.totals[_OTHER] <= _MOST_OTHER * present
 
     def shares(self) -> Floats:
-        """A row for each class before. What the cells leave of the totals fills in the rest."""
+        """The probability of each class (columns), given the previous class (rows).
+
+        A row's units outside `cells` are spread in proportion to the part of `totals` that `cells`
+        does not account for.
+        """
         table, totals = np.zeros((len(self.rests), len(self.totals))), np.array(self.totals)
         for before, kind, count in self.cells:
             table[before, kind] = count
@@ -89,7 +101,7 @@ class Category:
 
 
 def leading_category(categories: Sequence[Category]) -> Category | None:
-    """The first whose known values cover it. It can stand in for labels."""
+    """The first category whose known values cover most records. It can stand in for labels."""
     return next((c for c in categories if c.slot.values and c.is_closed), None)
 
 
@@ -99,7 +111,7 @@ def _by_field(categories: Sequence[Category]) -> dict[str, list[int]]:
 
 
 def known_values(categories: Sequence[Category]) -> dict[str, Schema]:
-    """For the fields that hardly have others."""
+    """An `enum` schema for each field whose known values cover most records."""
     found = {}
     for field, indices in _by_field(categories).items():
         slots = [categories[index] for index in indices]
@@ -113,7 +125,7 @@ def known_values(categories: Sequence[Category]) -> dict[str, Schema]:
 def draw(
     categories: Sequence[Category], label: int, count: int, rng: np.random.Generator
 ) -> list[Classes]:
-    """Each record's class in every slot. Like ones come together."""
+    """Samples every slot's class for `count` records, sorted so that similar ones are adjacent."""
     before, columns = np.full(count, label), []
     for shares in (category.shares() for category in categories):
         passed = rng.random((count, 1)) >= shares.cumsum(axis=1)[before, :-1]
@@ -122,7 +134,7 @@ def draw(
 
 
 def field_constraints(categories: Sequence[Category], classes: Classes) -> FieldConstraints:
-    """What one drawn record's fields must be. A field that is not named is left to the model."""
+    """The constraints that sampled `classes` put on a record. The model fills in other fields."""
     found: dict[str, Schema | None] = {}
     for field, indices in _by_field(categories).items():
         slot, kinds = categories[indices[0]].slot, [classes[index] for index in indices]

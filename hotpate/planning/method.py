@@ -1,4 +1,8 @@
-"""Who writes, and how long a record may be. It goes by settings and by noisy figures."""
+"""Chooses the method and the maximum record length, from settings and noisy statistics.
+
+The method is teachers alone, teachers with a student, or training. A record's *cap* is its maximum
+length in tokens.
+"""
 
 import bisect
 import math
@@ -31,14 +35,19 @@ from hotpate.planning.shares import (
     apportion,
 )
 
-# Tokens through the model that the seeds may take. Teachers alone may take twice as many.
+# A limit on running time: the tokens that the model may process to write the seeds, summed over all
+# teachers. A run with no student may process twice as many.
 _MOST_TOKENS_ON_A_CPU, _MOST_TOKENS_ON_A_GPU = 10**6, 5 * 10**7
 _MOST_SEEDS = 300
-_SEED_TOKENS = 40  # of a line; a student can write on from a short one
+_SEED_TOKENS = 40  # the cap on a one-line seed; short examples are enough for a student
 
 
 def may_have_student(settings: Settings) -> bool:
-    """Left to itself, a run with its cohorts or its noise set by hand keeps to teachers."""
+    """Whether the plan may use a student.
+
+    Unless the user asks for one, that needs `--num-records` and a finite ε, and neither
+    `--teachers` nor `--max-attempts`.
+    """
     if settings.student.method == "teachers" or settings.student.is_asked_for:
         return settings.student.is_asked_for
     is_by_hand = settings.size.teachers or settings.aggregation.max_attempts
@@ -46,16 +55,21 @@ def may_have_student(settings: Settings) -> bool:
 
 
 def names_a_gpu(engine: EngineOptions) -> bool:
-    """A host that is not `hotpate serve` is asked for one token at a time, which is as slow."""
+    """Whether the options point to an engine as fast as a GPU.
+
+    Only `hotpate serve` counts among servers. Any other is asked for one token at a time, which is
+    as slow as a CPU.
+    """
     is_served = bool(engine.url) and engine.access == "full"
     return is_served or engine.backend == "vllm" or engine.device.startswith("cuda")
 
 
 def budget_for_size(settings: Settings, budget: Budget, units: int) -> Budget:
-    """A δ that the user left open is lowered to a power of ten below 1 / (2 × `units`).
+    """The budget, with a default δ lowered to a power of ten no larger than 1 / (2 × `units`).
 
-    `units` is declared or noisy. Stopped at any other choice of δ, the run would keep within the
-    lower budget, its count included. So the lower δ holds for every result that states it.
+    `units` is declared or noisy, so δ can depend on the data. The lower δ still holds for every
+    output that states it: a run that stopped whenever the count led to another δ would stay within
+    the lower budget, the count's cost included.
     """
     delta = float(f"1e-{math.ceil(math.log10(2 * max(1, units)))}")
     is_too_large = budget.is_finite and not settings.privacy.delta and delta < budget.delta
@@ -80,9 +94,9 @@ class Latitude:
     """What the options, the models and the machine leave for a plan to choose."""
 
     has_gpu: bool = False
-    may_train: bool = False  # though the settings do not ask for it
-    least_cap: int = 1  # that a valid record needs
-    longest_cap: int | None = None  # that the models take; None if the user gave the cap
+    may_train: bool = False  # the plan may choose DP-SGD although the user did not ask for it
+    least_cap: int = 1  # the lowest cap that leaves room for a valid record
+    longest_cap: int | None = None  # the highest cap that the models allow; None with --max-tokens
 
 
 @dataclass(frozen=True)
@@ -148,14 +162,17 @@ class Sizes:
         return list(map(Planner(settings, self.budget, self.measured, student).writes, self.units))
 
     def _caps(self) -> list[int]:
-        """From the one that suits the data, downwards."""
+        """The caps to try, in descending order. The first fits most of the data's records."""
         assert self.lengths
         least, longest = self.latitude.least_cap, self.latitude.longest_cap
         assert longest
         return [max(least, min(cap, longest)) for cap in self.lengths.caps()]
 
     def _capped(self, settings: Settings) -> Settings:
-        """With the longest cap that suits the data, and leaves no label unable to write."""
+        """`settings` with the highest cap to try at which the same labels can still write.
+
+        The labels are compared with those that can write at the default cap.
+        """
         if not (self.lengths and self.latitude.longest_cap):
             return settings
         capped = list(map(settings.capped, self._caps()))
@@ -182,7 +199,7 @@ class Sizes:
         return self._teachers(settings, replace(student, seeds=min(seeds, wanted)))
 
     def _most_seeds(self, settings: Settings, student: StudentPlan, least: int, wanted: int) -> int:
-        """That the budget covers, once topics have had their share, within the limit on time."""
+        """The most seeds that fit both the time limit and the budget left after topics."""
         after = self
         if self.measured.size_sigma:
             cost = self.measured.cost + Cost(sum(TOPIC_SHARES) * self.budget.cap.rho)
@@ -200,7 +217,10 @@ class Sizes:
         return least + bisect.bisect_left(more, True, key=is_too_many)
 
     def _without_seeds(self, settings: Settings, selection: Selection) -> Plan:
-        """Selection among what a model writes alone. Untrained, that is Private Evolution."""
+        """A plan with no teachers: a model writes candidates, and a private vote selects them.
+
+        If the model is not trained on the data, this is the Private Evolution algorithm.
+        """
         sigma = self.measured.size_sigma or 0
         small = [size for size in self.units if size <= COUNT_MARGIN * sigma]
         margin = -math.inf if stand_out(small, sigma) else COUNT_MARGIN * sigma

@@ -17,7 +17,7 @@ from hotpate.planning.shares import apportion
 
 # Smaller cohorts are cheaper to run, but their true size strays further from the planned one.
 SMALLEST_CHOSEN_COHORT = 64
-_ROOM_FOR_REPEATS = 2  # steps for each token of full-length records, where the data allows
+_ROOM_FOR_REPEATS = 2  # noisy votes to plan for each token, if there is enough data
 _SMALLEST_TOPIC = 24
 _SHORT_RECORD = 64
 _LARGEST_SIZE = 10**12
@@ -37,13 +37,13 @@ def cohort_cap(budget: Budget, measured: Measured, student: StudentPlan | None =
 
 
 def stand_out(sizes: Sequence[int], sigma: float) -> bool:
-    """Whether noisy counts show real units: one count by itself, or all of them together."""
+    """Whether any of the noisy counts, or their sum, is too large to be noise alone."""
     together = _POOLED_MARGIN * sigma * math.sqrt(len(sizes))
     return any(size > COUNT_MARGIN * sigma for size in sizes) or sum(sizes) > together
 
 
 def no_data(settings: Settings) -> str:
-    """The refusal of a run that could only pass off the model's own text."""
+    """The error message for data that seems empty, where the output would owe nothing to it."""
     if settings.data.labels:
         return f"by a noisy count every declared label seems empty; {SEE_LABELS}"
     return (
@@ -77,7 +77,7 @@ def alternatives(plan: Plan) -> dict[str, float]:
 
 
 class Planner:
-    """It plans the teachers' part: all the records, or the seeds for a `student`."""
+    """Plans the teachers' cohorts and noise, to write all the records or a `student`'s seeds."""
 
     def __init__(
         self,
@@ -88,7 +88,8 @@ class Planner:
         lengths: Lengths | None = None,
     ) -> None:
         self._settings, self._student = settings, student
-        # A line is cheap enough to plan for at its cap. Other shapes would get huge cohorts.
+        # One-line records are budgeted at `max_tokens` each. For longer shapes that would need huge
+        # cohorts, so they are budgeted at their mean length.
         self._lengths = None if settings.shape.is_line else lengths
         self._max_tokens = student.seed_tokens if student else settings.size.max_tokens
         self._budget = budget
@@ -103,12 +104,15 @@ class Planner:
         self._count_sigma = measured.size_sigma or 0.0
 
     def require_feasible_teachers(self) -> None:
-        """Refuse a declared cohort size before the count is paid for, which cannot change it."""
+        """Refuses a `--teachers` that cannot write one record, before any budget is spent.
+
+        The answer does not depend on the data's size, so it need not wait for the noisy count.
+        """
         if self._settings.size.teachers and not self._works(0):
             raise SettingsError(self._refusal(0))
 
     def plan(self, sizes: Sequence[int]) -> Plan:
-        """`sizes` are each label's units, declared or from the noisy count."""
+        """Plans for `sizes`, the declared or noisy number of units under each label."""
         clamped = [max(0, size) for size in sizes]
         weights = [max(1, size) * self.writes(size) for size in clamped]
         groups = tuple(map(self._group, self._labels, clamped, apportion(self._wanted, weights)))
@@ -118,7 +122,10 @@ class Planner:
         return replace(plan, warnings=self._warnings(groups), student=self._student)
 
     def _why_doomed(self, sizes: Sequence[int]) -> str | None:
-        """A run must have data, and must write for every label that has some."""
+        """Why the run must be refused, or None.
+
+        It is refused if the data seems empty, or if a label has data but too little for a record.
+        """
         settings, largest = self._settings, max(0, *sizes)
         is_empty = self._is_counted and not stand_out(sizes, self._count_sigma)
         small = {
@@ -143,7 +150,10 @@ class Planner:
         return self._works(max(0, size))
 
     def suits_a_topic(self, size: int, records_per_unit: float) -> bool:
-        """Whether `size` units earn a record, and can write all that they earn."""
+        """Whether `size` units are enough for a topic of their own.
+
+        Their share of the records must round to at least one, and their budget must cover it.
+        """
         earned, teachers = records_per_unit * size, self._most_teachers(size)
         has_units = size >= max(COUNT_MARGIN * self._count_sigma, teachers / 2, _SMALLEST_TOPIC)
         return (
@@ -151,14 +161,14 @@ class Planner:
         )
 
     def divided(self, label: Group, sizes: Sequence[int]) -> list[Group]:
-        """A label's group as one for each topic, with its records shared out by their `sizes`."""
+        """Splits a label's group into topics, sharing its records in proportion to `sizes`."""
         if len(sizes) == 1:
             return [self._group(label.label, label.size, label.records)]
         shares = enumerate(zip(sizes, apportion(label.records, sizes), strict=True))
         return [replace(self._group(label.label, *share), topic=topic) for topic, share in shares]
 
     def _seems_empty(self, size: int) -> bool:
-        """Whether the count finds nothing, and is sharp enough for that to mean something."""
+        """Whether the noisy count is near 0, with noise too small to hide a whole cohort."""
         margin = COUNT_MARGIN * self._count_sigma
         return self._is_counted and size <= margin <= SMALLEST_CHOSEN_COHORT
 
@@ -167,7 +177,7 @@ class Planner:
         return teachers > 0 and tokens >= self._tokens(records, label)
 
     def _tokens(self, records: int, label: int | None) -> int:
-        """To plan for. One record may always reach the cap."""
+        """The tokens to budget for `records`: one at `max_tokens`, the rest at typical length."""
         typical = self._lengths.mean(self._max_tokens, label) if self._lengths else self._max_tokens
         return math.ceil(self._max_tokens + (records - 1) * typical) if records else 0
 
@@ -187,9 +197,9 @@ class Planner:
                 records,
                 self._settings.aggregation.calibrate(teachers, self._cap),
             )
-        # A token costs one forward pass a teacher, so take the smallest cohorts that suffice.
+        # Each token needs a forward pass per teacher, so take the smallest cohorts that suffice.
         available = self._most_teachers(size)
-        # With --max-attempts a larger cohort has no more steps.
+        # --max-attempts fixes the number of votes, so a larger cohort would gain no spare ones.
         wants_room = self._settings.repeats_votes and not self._settings.aggregation.max_attempts
         room = _ROOM_FOR_REPEATS if wants_room and not (self._student or self._lengths) else 1
         index = self._labels.index(label)
@@ -241,7 +251,7 @@ class Planner:
         return self._needed_teachers() * self._units_per_teacher + margin
 
     def _needed_epsilon(self, teachers: int) -> float | None:
-        """The least ε of two digits at which `teachers` can write a record."""
+        """The smallest ε, to two significant digits, at which `teachers` can write a record."""
         candidates = [float(f"{n}e{power}") for power in range(-7, 5) for n in range(10, 100)]
         share = self._cap.rho / self._budget.cap.rho if self._budget.is_finite else 1
 

@@ -1,4 +1,4 @@
-"""Prices the stages that a receipt lists, and checks that the list is whole."""
+"""Recomputes the privacy cost of each stage in a receipt, and checks that none is missing."""
 
 import math
 from collections import Counter
@@ -17,12 +17,15 @@ from hotpate.stages.teachers import Teachers
 from hotpate.stages.training import Training
 from hotpate.steps.protocol import STEPS
 
-OTHER_MACHINES = 1e-6  # round a step's cost differently, by far less than this
+OTHER_MACHINES = 1e-6  # relative tolerance; machines round a step's cost differently, by far less
 WRITING = (Teachers.name, Training.name, SelectionRound.name)  # the stages after the plan
 
 
 def stage_costs(receipt: Receipt) -> list[Cost]:
-    """From each stage's parameters. The ρ that stands beside them is for readers."""
+    """Each stage's cost, recomputed from its parameters. The ρ listed beside them is not used.
+
+    The exceptions are a custom aggregator and a statistic with no σ, where only ρ is known.
+    """
     return [_cost(entry, receipt) for entry in receipt.stages]
 
 
@@ -39,21 +42,27 @@ def _cost(entry: dict[str, Any], receipt: Receipt) -> Cost:
         orders = tuple(filter(None, [order_of(receipt)]))
         schedule = replace(receipt.training.schedule, orders=orders)
         return Training(replace(receipt.training, schedule=schedule)).cost()
-    if entry["sigma"] is None:  # a crash lost it, or an older hotpate took it
+    if entry["sigma"] is None:  # a statistic lost in a crash, or one from an older receipt
         return Cost(entry["rho"])
     if (kind := STEPS.get(name)) and issubclass(kind, Statistic):
         return msgspec.convert(entry, kind).cost()
-    return gaussian_cost(entry["sigma"], 1)  # which is what a σ means in any version's receipt
+    return gaussian_cost(entry["sigma"], 1)  # in every version's receipts, σ is for sensitivity 1
 
 
 def order_of(receipt: Receipt) -> float | None:
-    """From the budget, and never the one that would flatter the training most."""
+    """The Rényi order at which training is accounted, or None if ε is infinite.
+
+    The budget fixes the order. It is never chosen to make the training look cheapest.
+    """
     budget = receipt.whole_budget
     return budget.order if budget.is_finite else None
 
 
 def check_stages(receipt: Receipt, costs: list[Cost]) -> list[str]:
-    """Each stage that the other fields call for is listed, once, at its true cost."""
+    """The problems with the receipt's list of stages, if any.
+
+    Every stage that its other fields imply must be listed as often as it ran, at its true cost.
+    """
     listed, needed = Counter(entry["name"] for entry in receipt.stages), _needed(receipt)
     allowed = Counter(listed.keys() - {SelectionRound.name, Training.name})
     allowed |= needed
@@ -83,7 +92,8 @@ def _check_amounts(receipt: Receipt, costs: list[Cost]) -> list[str]:
         name, rho = entry["name"], entry["rho"]
         if (result := results.get(name)) and entry["sigma"] != result.sigma:
             problems.append(f"the stage {name} has other noise than its result")
-        if name == Training.name and receipt.training:  # it was charged at the ledger's order too
+        # The listed ρ covers the ledger's Rényi order as well as the run's.
+        if name == Training.name and receipt.training:
             cost = Training(receipt.training).cost()
         if rho is not None and not math.isclose(rho, cost.rho, rel_tol=OTHER_MACHINES):
             problems.append(f"the stage {name} does not cost what is listed")

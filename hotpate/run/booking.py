@@ -1,7 +1,7 @@
-"""A run's entry in its ledger, from start to end, and the refusal of older copies.
+"""Manages a run's entry in the ledger, and refuses to resume from out-of-date files.
 
-The state, the ledger and the output folder can each be put back from a backup, so each is held
-against the others before anything is spent.
+Restoring the state, the ledger or the output folder from a backup could spend the budget twice. So
+the three are compared before anything is spent.
 """
 
 import hashlib
@@ -41,9 +41,10 @@ class Booking:
 
     @contextmanager
     def open(self, unit: str) -> Iterator[Run]:
-        """A new entry, or the one that the run had before it was stopped, with its budget reserved.
+        """Yields the run's ledger entry, new or resumed, with its budget reserved.
 
-        A run that stops keeps its reservation, unless it has no state to resume from.
+        If the run stops early, the budget stays reserved for `--resume`. A run with no state folder
+        cannot resume, so its unspent budget is freed.
         """
         state = self._state
         has_begun = state.journal.spent is not None or self._witness.exists()
@@ -66,15 +67,15 @@ class Booking:
         try:
             return ledger.start_run(self._budget, unit, self._state.header.name)
         except LedgerError:
-            if self._is_new:  # another run took the room while the model was loading
+            if self._is_new:  # another run reserved the budget while the model was loading
                 self._remove_files()
             raise
 
     def withdraw(self, run: Run) -> None:
-        """Of a run that is refused. It leaves nothing behind but its charges in the ledger."""
+        """Ends a refused run and deletes its files. Its charges stay in the ledger."""
         run.end()
         run.ledger.rewrite()
-        if self._state.folder is not None:  # it may hold the ledger
+        if self._state.folder is not None:  # the ledger file may be in that folder
             run.ledger.close()
         self._remove_files()
 
@@ -84,7 +85,10 @@ class Booking:
         self._output.release()
 
     def settle_plan(self, run: Run) -> None:
-        """Under a second plan, a unit could move to a cohort whose budget is unspent."""
+        """Records the plan's name in the state and the ledger, and refuses a second plan.
+
+        A second plan could move a unit to a cohort with unspent budget, and so use its data twice.
+        """
         journal = self._state.journal
         if journal.plan_name is None:
             journal.plan_name = secrets.token_hex(8)
@@ -93,7 +97,10 @@ class Booking:
             raise _older_state("the ledger has another plan for this run than its state")
 
     def end(self) -> None:
-        """Once the receipt is complete. The state goes last, so that a kill leaves `tidy_up`."""
+        """Ends the ledger entry and deletes the state. Call it once the receipt is complete.
+
+        The state is deleted last, so that `tidy_up` can finish if the process is killed here.
+        """
         if self._path is not None and self._state.folder is not None:
             with closing(Ledger.open(self._path)) as ledger:
                 if (run := ledger.find_run(self._state.header.name, self._budget)) is None:
@@ -107,7 +114,7 @@ class Booking:
         self._state.remove()
 
     def tidy_up(self, complete: Receipt) -> None:
-        """After a run that was killed between its last receipt and its end. Nothing is spent."""
+        """Finishes a run that was killed after its final receipt but before `end`, at no cost."""
         lines = self._state.lines()
         found = (hashlib.sha256(b"".join(lines)).hexdigest(), self._state.header.seed)
         if found != (complete.synthetic_sha256, complete.generation.seed):
@@ -124,7 +131,7 @@ class Booking:
                 raise LedgerError(f"the run's own ledger, {path}, is gone; restore it to resume")
             return Ledger.open(path)
         if path is not None:
-            path.unlink(missing_ok=True)  # a kill may have left it half made
+            path.unlink(missing_ok=True)  # a killed run may have left a partial file
         return Ledger.create(self._budget, path, mode=0o600)
 
     def _refuse_older_copies(self, run: Run) -> None:
@@ -133,7 +140,8 @@ class Booking:
             raise _lacks_charges()
         if journal.plan_name is None and run.plan() is not None:
             raise _older_state("the ledger has a plan for this run, and its state has none")
-        # This alone guards a run that an older version began, until it has a witness.
+        # A run begun by an older version has no witness file yet (see witness.py), so this
+        # comparison with the receipt is its only check.
         if (receipt := self._output.earlier_receipt()) and (
             (receipt.spent.rho or 0) > spent.rho
             or receipt.records > len(self._state.lines())

@@ -43,10 +43,11 @@ def generate(
     statistics: routes.Shares = routes.STATISTICS,
     **options: Any,
 ) -> Result:
-    """`hotpate.generate` says what it takes. Its errors name flags.
+    """Implements `hotpate.generate`, which documents the arguments. Errors here name CLI flags.
 
-    `noise` is the source of all secret randomness, which the replay test records and forces.
-    `statistics` are those that the run may take before it plans.
+    `noise` is the source of all secret randomness; the replay test passes its own, to record the
+    draws and repeat them. `statistics` lists the noisy statistics that the run may take before it
+    plans, each with its share of ρ.
     """
     given = {"epsilon": epsilon, "describe": describe, **options}
     request = Request.of(data, given, out, state, ledger, no_ledger, resume)

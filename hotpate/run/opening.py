@@ -1,4 +1,4 @@
-"""Opens a run's data, models and state. Everything that can be refused for free is refused here."""
+"""Opens a run's data, models and state, and makes every check that costs no privacy budget."""
 
 import secrets
 from contextlib import ExitStack, closing
@@ -45,7 +45,10 @@ def open_run(
     progress: Progress,
     opened: ExitStack,
 ) -> OpenRun:
-    """A new run, or the one whose state was `kept`. `opened` closes what this opens."""
+    """Opens a new run, or resumes one from its saved state, `kept`.
+
+    Whatever needs closing is registered on `opened`.
+    """
     known = _resumed(request, kept) if kept else _new(request, progress)
     settings = known.settings
     if settings.engine.url:
@@ -147,7 +150,10 @@ def _begin(
 def _note_what_is_open(
     request: Request, known: Known, header: Header, models: Models, progress: Progress
 ) -> None:
-    """The choices that the options and the engine leave to the plan."""
+    """Records in `known` what the planner may choose: the method, the length and the aggregator.
+
+    A choice is open if the user's options do not fix it and the engine supports it.
+    """
     model, named = models.teachers, header.given
     is_local = model.backend_name == "transformers"
     known.latitude = Latitude(

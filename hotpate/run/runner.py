@@ -11,7 +11,10 @@ from hotpate.steps.protocol import STEPS, FreeStep, Resources, Step
 
 
 def walk(steps: Iterable[Step], known: Known, work: tuple[PrivateData, Resources] | None) -> None:
-    """Takes each step whose result is not known. With no `work`, it takes what each expects."""
+    """Runs each step that has no result in `known` yet, and adds its result.
+
+    If `work` is None, as in `hotpate plan`, nothing runs and each step's expected result is used.
+    """
     for step in steps:
         if step.key not in known.results:
             result = _perform(step, known, *work) if work else step.expected(known)
@@ -41,7 +44,10 @@ def recall(journal: Journal, known: Known) -> None:
 
 
 def lost_charges(known: Known, resources: Resources) -> list[Lost]:
-    """Before the plan is final, so that it is made for the budget that is really left."""
+    """A `Lost` stage for any ρ that the ledger was charged and a crash kept out of the journal.
+
+    Call this before planning, so that the plan uses only the budget that is really left.
+    """
     if not known.budget.is_finite:
         return []
     spent = resources.run.shared_account().spent().rho

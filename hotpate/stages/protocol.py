@@ -1,4 +1,7 @@
-"""A stage calibrates, prices and runs itself, and is its own entry in the receipt."""
+"""Base classes for stages, the steps that read private data.
+
+A stage sets its noise, states its privacy cost, runs, and supplies its entry in the receipt.
+"""
 
 import math
 from abc import abstractmethod
@@ -15,11 +18,11 @@ from hotpate.steps.protocol import Resources, Step
 
 @dataclass(frozen=True)
 class Stage(Step):
-    title: ClassVar[str]  # in the report
+    title: ClassVar[str]  # the stage's name in `hotpate report`
 
     @abstractmethod
     def cost(self) -> Cost:
-        """The most that `run` charges. `plan`, the receipt and `verify` all ask this."""
+        """The most that `run` charges. `plan`, the receipt and `verify` all take it from here."""
 
     @abstractmethod
     def run(self, data: PrivateData, known: Known, resources: Resources) -> Any:
@@ -39,9 +42,9 @@ class Stage(Step):
 
 @dataclass(frozen=True)
 class Statistic(Stage):
-    """One release with Gaussian noise, of a value that one unit moves by a length of 1 at most.
+    """A stage that releases one value of L2 sensitivity at most 1, with Gaussian noise.
 
-    It reads all the data, so every cohort has that much less to spend. It costs ρ = 1/(2σ²).
+    It costs ρ = 1/(2σ²). It reads every unit, so that cost comes out of every cohort's budget.
     """
 
     sigma: float
@@ -52,7 +55,7 @@ class Statistic(Stage):
 
     @classmethod
     def calibrate(cls, share: float, known: Known) -> Self:
-        """With just enough noise to cost that `share` of the run's ρ."""
+        """Builds the statistic with the σ at which it costs `share` of the run's ρ."""
         return cls(gaussian_sigma(share * known.budget.cap.rho, 1))
 
     def cost(self) -> Cost:
@@ -61,13 +64,13 @@ class Statistic(Stage):
 
 @dataclass(frozen=True)
 class Lost(Stage):
-    """Charges that the ledger has and the journal lacks, since a crash fell between the two."""
+    """Stands for statistics that were charged, but lost in a crash before they were journaled."""
 
     name = "lost"
     title = "Statistics that a crash lost"
 
     rho: float
-    place: int  # in the journal, since a run may crash again
+    place: int  # its position in the journal, which keeps the keys of several crashes distinct
 
     @property
     def key(self) -> str:
@@ -80,11 +83,14 @@ class Lost(Stage):
         return Cost(self.rho)
 
     def run(self, data: PrivateData, known: Known, resources: Resources) -> None:
-        """They are paid for already."""
+        """Does nothing: the ledger already has these charges."""
 
 
 def charges_since_the_plan(run: Run, plan: Plan, cost: Cost, less: Cost) -> int:
-    """How many of that `cost` the ledger has, beyond `less`. The journal may lack the last."""
+    """How many charges of size `cost` the ledger has had since planning, not counting `less`.
+
+    The count comes from the ledger, because a crash can keep the last charge out of the journal.
+    """
     if not run.budget.is_finite:
         return 0
     return round((run.shared_account().spent().rho - (plan.measured.cost + less).rho) / cost.rho)

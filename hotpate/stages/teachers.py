@@ -1,8 +1,8 @@
 """The teachers write records, a cohort at a time, through the run's aggregator.
 
-Cost: each aggregator has its own argument, in mechanisms/aggregators/. A unit lies in one cohort,
-chosen by a keyed hash of that unit alone, and each cohort has an account of its own. So the stage
-costs what its dearest cohort does.
+Cost: each aggregator's cost is proved in mechanisms/aggregators/. A keyed hash of a unit alone
+assigns it to one cohort, and each cohort has its own account in the ledger. By parallel
+composition, the stage costs the maximum over its cohorts.
 """
 
 import math
@@ -34,11 +34,11 @@ class Teachers(Stage):
     name = "teachers"
     title = "Teachers writing"
 
-    mechanisms: tuple[Mechanism, ...]  # each group's
-    cap: Cost  # on a cohort, which is all that is known of an aggregator from outside hotpate
+    mechanisms: tuple[Mechanism, ...]  # one for each group of the plan that has teachers
+    cap: Cost  # the most that a cohort may spend; a custom aggregator is assumed to spend it all
 
     def parameters(self) -> dict[str, Any]:
-        """The receipt has the mechanisms beside their groups."""
+        """Empty, because the receipt lists each mechanism under its group."""
         return {}
 
     def cost(self) -> Cost:
@@ -64,7 +64,7 @@ class Teachers(Stage):
 
 
 def _cohorts(data: PrivateData, known: Known, resources: Resources) -> Iterator[Cohort]:
-    """Those that have records to write and budget left. Each is loaded when its turn comes."""
+    """Yields the cohorts with records to write and budget left, loading each only when needed."""
     plan, state = known.final_plan, resources.state
     units = data.by_group(plan, state.contents.unit_anchors)
     members = {g.part: cohorts_of(units[g.part], data.key, g.shares) for g in plan.groups}
@@ -109,7 +109,10 @@ def _session(mechanism: Mechanism | None, cohort: int, plan: Plan, resources: Re
 
 
 def _lengths(plan: Plan, group: Group, rng: np.random.Generator) -> Iterator[int]:
-    """For its records to aim for. Left alone, teachers end a long record early, but not a line."""
+    """Yields a target length in tokens for each of the group's records, or 0 for no target.
+
+    Without a target, teachers end long records too early. One-line records need none.
+    """
     label = plan.settings.data.groups.index(group.label)
     while plan.lengths and not plan.settings.shape.is_line:
         yield from plan.lengths.draw(label, plan.teachers_cap, 1, rng)

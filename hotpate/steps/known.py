@@ -16,13 +16,13 @@ from hotpate.planning.plan import Measured, Plan
 
 @dataclass
 class Known:
-    """It starts from what the user gave, and gains each step's result in turn."""
+    """A run's public knowledge: the user's settings, and the result of each finished step."""
 
-    settings: Settings  # once there is a plan, with the aggregator and the cap that it chose
-    templates: Templates  # none in a plan that is only forecast
-    reserved: Budget  # in the ledger
+    settings: Settings  # after planning, these include the chosen aggregator and `max_tokens`
+    templates: Templates  # empty in `hotpate plan`, which builds no prompts
+    reserved: Budget  # what the run reserved in the ledger
     latitude: Latitude = field(default_factory=Latitude)
-    blend: Settings | None = None  # the same settings for blend, if the run may turn to it
+    blend: Settings | None = None  # `settings` with the blend aggregator, if the plan may pick it
     ledger: Budget | None = None  # the total of the ledger that the run charges
     seed: int = 0
     plan: Plan | None = None
@@ -48,7 +48,10 @@ class Known:
 
     @property
     def sizes(self) -> list[int] | None:
-        """Each label's units, declared or from the noisy count. None before that count."""
+        """The number of units under each label, from `--records` or the noisy count.
+
+        None until that count is taken.
+        """
         return (
             declared_sizes(self.settings)
             if self.settings.size.records
@@ -57,7 +60,7 @@ class Known:
 
     @property
     def budget(self) -> Budget:
-        """It may be less than was reserved, since a large dataset lowers the default δ."""
+        """The run's budget. It can be below `reserved`: a large dataset lowers the default δ."""
         if self.plan:
             return self.plan.budget
         return budget_for_size(self.settings, self.reserved, sum(self.sizes or ()))
@@ -84,7 +87,10 @@ class Known:
         )
 
     def best_plan(self, may_train: bool = True) -> tuple[Plan, str]:
-        """By what is known so far. The text says why its aggregator was chosen, if one was."""
+        """The best plan for the results so far, and a message that explains its aggregator.
+
+        The message is empty if there was no aggregator to choose.
+        """
         sizes = self.planner()
         if not may_train:
             sizes = replace(sizes, latitude=replace(self.latitude, may_train=False))

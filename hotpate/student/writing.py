@@ -1,4 +1,4 @@
-"""New records in the manner of released ones. None repeats another."""
+"""The student: a model that is shown released records, and writes new ones with no repeats."""
 
 import json
 from collections import Counter
@@ -18,7 +18,7 @@ from hotpate.planning.lengths import Lengths
 from hotpate.student.sampling import RECORDS_PER_PROMPT, Order, Sampler
 
 _EXAMPLES = 3
-_TRIES = 10  # in which repeats and dropped records are written again
+_TRIES = 10  # the most passes; each replaces the duplicates and dropped records of the last
 
 
 class Subject(NamedTuple):
@@ -45,14 +45,18 @@ class Student:
     def write(
         self, subjects: Sequence[Subject], wanted: Mapping[int, int], earlier: Iterable[str]
     ) -> Iterator[list[tuple[int, str]]]:
-        """So many for each subject, by its index, and a few at a time. It may fall short."""
+        """Writes `wanted[i]` records for `subjects[i]`, and yields them in batches of (i, text).
+
+        It yields fewer if records are still missing after `_TRIES` passes.
+        """
         missing, seen = +Counter(wanted), set(map(normalised, earlier))
         sampler = Sampler(self.model, self.settings, self.rng)
 
         def on_step(_: int, under_way: float) -> None:
             self.progress.advance(under_way=under_way)
 
-        # A try ends before the next is ordered, or the quickest records would fill the places.
+        # Finish each pass before starting the next. Otherwise short records, which finish first,
+        # would be over-represented.
         for _ in range(_TRIES):
             for ended in sampler.write(self._orders(subjects, +missing), on_step):
                 fresh = []
@@ -74,7 +78,7 @@ class Student:
             ]
             builder = self.model.prompts[label]
             for kind, alike in groupby(islice(drawn[label], count), lambda classes: classes[:1]):
-                # Where a topic has too few examples, the rest of its label fills in.
+                # If a topic has too few examples, add some from other topics of the same label.
                 pools = (
                     self._of_kind(examples, kind),
                     self._of_kind(others, kind),
@@ -100,13 +104,16 @@ class Student:
         }
 
     def _of_kind(self, texts: Sequence[str], kind: Classes) -> list[str]:
-        """Those whose first category is the one that was drawn."""
+        """The `texts` whose class in the first slot is the sampled one, `kind`."""
         return [
             t for t in texts if kind and self.categories[0].slot.class_of(json.loads(t)) in kind
         ]
 
     def _categories_first(self, text: str, classes: Classes) -> str:
-        """As the student writes them, so that the rest of a record can suit them."""
+        """Moves an example's categorical fields to the front, as in the student's own records.
+
+        The student writes those fields first, so that the others can be consistent with them.
+        """
         if not classes:
             return text
         record, names = json.loads(text), field_constraints(self.categories, classes)
