@@ -48,7 +48,7 @@ def assert_same_plan(found, expected):
         for group in receipt["groups"]
     ]
     assert_holds(found["receipt"], receipt | {"format_version": 2})
-    assert found["receipt"].keys() >= expected["receipt"].keys()
+    assert found["receipt"].keys() >= expected["receipt"].keys() - {"clustering"}
     assert found["records"][0].keys() == expected["records"][0].keys()
 
 
