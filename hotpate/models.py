@@ -19,7 +19,7 @@ from hotpate.decoding.model import (
 from hotpate.errors import SettingsError
 from hotpate.planning.anchors import anchors_of
 from hotpate.planning.categories import known_values
-from hotpate.planning.method import may_have_student, names_a_gpu
+from hotpate.planning.method import expects_a_gpu, may_have_student
 from hotpate.planning.plan import Plan
 from hotpate.student.settings import student_settings
 from hotpate.teachers.backends.reductions import Floats
@@ -149,7 +149,7 @@ class Models:
 
         engine = self._settings.engine
         is_here = not engine.url and self.teachers.backend.dtype != "int8"
-        return names_a_gpu(engine) or (is_here and choose_device(engine.device).type == "cuda")
+        return expects_a_gpu(engine) or (is_here and choose_device(engine.device).type == "cuda")
 
     @cached_property
     def embedder(self) -> "Embedder":

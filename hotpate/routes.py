@@ -46,11 +46,15 @@ def planning(known: Known, statistics: Shares = STATISTICS) -> Iterator[Step]:
         yield CheckSizes()
         yield from _calibrated(statistics, known)
         yield MakePlan()
-    if PlanTopics.name not in known.results and max(wanted_topics(known.final_plan)) > 1:
+    if has_topics_to_plan(known):
         yield MakeAnchors()
         if known.results[MakeAnchors.name] is not None:
             yield from _calibrated(TOPICS, known)
         yield PlanTopics()
+
+
+def has_topics_to_plan(known: Known) -> bool:
+    return PlanTopics.name not in known.results and max(wanted_topics(known.final_plan)) > 1
 
 
 def writing(plan: Plan) -> Iterator[Step]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hotpate.config.groups import StudentOptions
 from hotpate.config.training import TRAINED, is_installed
 from hotpate.planning.estimates import estimates, training_estimate
-from hotpate.planning.method import Latitude, Sizes, declared_sizes, names_a_gpu
+from hotpate.planning.method import OpenChoices, RunPlanner, declared_sizes, expects_a_gpu
 from hotpate.planning.plan import Plan
 from hotpate.planning.summary import duration
 from hotpate.planning.training import extent_for
@@ -28,14 +28,16 @@ class Method(NamedTuple):
 
 
 def compare_methods(plan: Plan) -> list[Method]:
-    settings, has_gpu = plan.settings, names_a_gpu(plan.settings.engine)
+    settings, has_gpu = plan.settings, expects_a_gpu(plan.settings.engine)
     chosen = plan.method
     unset = {field.name: field.default for field in fields(StudentOptions)}
     unset |= dict.fromkeys(settings.training.names())
 
     def planned(**changes: object) -> Plan:
-        sizes = Sizes(plan.budget, plan.measured, declared_sizes(settings), None, Latitude(has_gpu))
-        return sizes.plan(settings.but(**unset | changes))
+        planner = RunPlanner(
+            plan.budget, plan.measured, declared_sizes(settings), None, OpenChoices(has_gpu)
+        )
+        return planner.plan(settings.but(**unset | changes))
 
     def seconds(other: Plan) -> float:
         return sum(stage.seconds for stage in estimates(other))

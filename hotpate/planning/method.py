@@ -22,7 +22,7 @@ from hotpate.planning.plan import Group, Measured, Plan, StudentPlan
 from hotpate.planning.planner import (
     COUNT_MARGIN,
     SEE_LABELS,
-    Planner,
+    CohortPlanner,
     cohort_cap,
     delta_warnings,
     no_data,
@@ -54,7 +54,7 @@ def may_have_student(settings: Settings) -> bool:
     return bool(settings.size.num_records) and not is_by_hand and settings.budget().is_finite
 
 
-def names_a_gpu(engine: EngineOptions) -> bool:
+def expects_a_gpu(engine: EngineOptions) -> bool:
     """Whether the options point to an engine as fast as a GPU.
 
     Only `hotpate serve` counts among servers. Any other is asked for one token at a time, which is
@@ -90,7 +90,7 @@ def declared_sizes(settings: Settings) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Latitude:
+class OpenChoices:
     """What the options, the models and the machine leave for a plan to choose."""
 
     has_gpu: bool = False
@@ -100,14 +100,14 @@ class Latitude:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class RunPlanner:
     """Plans a whole run from what is public about the data."""
 
     budget: Budget
     measured: Measured
     units: Sequence[int]  # for each label
     lengths: Lengths | None = None
-    latitude: Latitude = Latitude()
+    open_choices: OpenChoices = OpenChoices()
     ledger: Budget | None = None  # the total of the ledger that the run charges
 
     def plan(self, settings: Settings) -> Plan:
@@ -117,7 +117,7 @@ class Sizes:
         needs_more = plan.student or (plan.refusal and may_have_student(settings))
         if (
             needs_more
-            and self.latitude.may_train
+            and self.open_choices.may_train
             and training.training_wins(settings, sum(self.units))
         ):
             return self._trained(
@@ -126,13 +126,13 @@ class Sizes:
         return plan
 
     def _trained(self, settings: Settings) -> Plan:
-        if self.lengths and self.latitude.longest_cap:
+        if self.lengths and self.open_choices.longest_cap:
             settings = settings.capped(self._caps()[0])
         rho, cap = cohort_cap(self.budget, self.measured).rho * (1 - 1e-9), settings.size.max_tokens
         plan = self._without_seeds(settings, Selection.within(TRAINED_SELECTION_SHARE * rho, 1))
         units = sum(group.size for group in plan.groups)
         extent = training.extent_for(
-            settings, units, plan.typical_tokens(cap), self.latitude.has_gpu
+            settings, units, plan.typical_tokens(cap), self.open_choices.has_gpu
         )
         budgets = [self.budget, self.ledger or self.budget]
         rest = (1 - TRAINED_SELECTION_SHARE) * rho
@@ -152,19 +152,23 @@ class Sizes:
 
     @property
     def _most_tokens(self) -> int:
-        return _MOST_TOKENS_ON_A_GPU if self.latitude.has_gpu else _MOST_TOKENS_ON_A_CPU
+        return _MOST_TOKENS_ON_A_GPU if self.open_choices.has_gpu else _MOST_TOKENS_ON_A_CPU
 
     def _teachers(self, settings: Settings, student: StudentPlan | None = None) -> Plan:
-        plan = Planner(settings, self.budget, self.measured, student, self.lengths).plan(self.units)
+        plan = CohortPlanner(settings, self.budget, self.measured, student, self.lengths).plan(
+            self.units
+        )
         return replace(plan, lengths=self.lengths)
 
     def _writers(self, settings: Settings, student: StudentPlan | None = None) -> list[bool]:
-        return list(map(Planner(settings, self.budget, self.measured, student).writes, self.units))
+        return list(
+            map(CohortPlanner(settings, self.budget, self.measured, student).writes, self.units)
+        )
 
     def _caps(self) -> list[int]:
         """The caps to try, in descending order. The first fits most of the data's records."""
         assert self.lengths
-        least, longest = self.latitude.least_cap, self.latitude.longest_cap
+        least, longest = self.open_choices.least_cap, self.open_choices.longest_cap
         assert longest
         return [max(least, min(cap, longest)) for cap in self.lengths.caps()]
 
@@ -173,7 +177,7 @@ class Sizes:
 
         The labels are compared with those that can write at the default cap.
         """
-        if not (self.lengths and self.latitude.longest_cap):
+        if not (self.lengths and self.open_choices.longest_cap):
             return settings
         capped = list(map(settings.capped, self._caps()))
         usual = next(

@@ -76,7 +76,7 @@ def alternatives(plan: Plan) -> dict[str, float]:
     return tokens
 
 
-class Planner:
+class CohortPlanner:
     """Plans the teachers' cohorts and noise, to write all the records or a `student`'s seeds."""
 
     def __init__(

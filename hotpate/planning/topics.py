@@ -9,7 +9,7 @@ import numpy as np
 
 from hotpate.planning.categories import leading_category
 from hotpate.planning.plan import Group, Plan
-from hotpate.planning.planner import Planner
+from hotpate.planning.planner import CohortPlanner
 from hotpate.teachers.backends.reductions import Floats
 
 _MOST_TOPICS = 48  # for a label, unless the user asks for more
@@ -91,5 +91,5 @@ def merged_topics(
     return topics
 
 
-def _planner(plan: Plan) -> Planner:
-    return Planner(plan.settings, plan.budget, plan.measured, plan.student, plan.lengths)
+def _planner(plan: Plan) -> CohortPlanner:
+    return CohortPlanner(plan.settings, plan.budget, plan.measured, plan.student, plan.lengths)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -14,11 +15,14 @@ from hotpate.release.receipt import Receipt
 from hotpate.stages.protocol import Lost, Statistic
 from hotpate.stages.selection import SelectionRound
 from hotpate.stages.teachers import Teachers
+from hotpate.stages.topics import Anchors, Means, TopicSizes
 from hotpate.stages.training import Training
 from hotpate.steps.protocol import STEPS
 
 OTHER_MACHINES = 1e-6  # relative tolerance; machines round a step's cost differently, by far less
 WRITING = (Teachers.name, Training.name, SelectionRound.name)  # the stages after the plan
+_TOPICS = (Means.name, Anchors.name, TopicSizes.name)
+_PRICED_AS_LISTED = (Lost.name, "clustering")  # their parameters went with a crash or a release
 
 
 def stage_costs(receipt: Receipt) -> list[Cost]:
@@ -42,8 +46,8 @@ def _cost(entry: dict[str, Any], receipt: Receipt) -> Cost:
         orders = tuple(filter(None, [order_of(receipt)]))
         schedule = replace(receipt.training.schedule, orders=orders)
         return Training(replace(receipt.training, schedule=schedule)).cost()
-    if entry["sigma"] is None:  # a statistic lost in a crash, or one from an older receipt
-        return Cost(entry["rho"])
+    if entry["sigma"] is None:
+        return Cost(entry["rho"] if name in _PRICED_AS_LISTED else math.inf)
     if (kind := STEPS.get(name)) and issubclass(kind, Statistic):
         return msgspec.convert(entry, kind).cost()
     return gaussian_cost(entry["sigma"], 1)  # in every version's receipts, σ is for sensitivity 1
@@ -81,6 +85,9 @@ def _needed(receipt: Receipt) -> Counter[str]:
         Teachers.name: any(group.mechanism for group in receipt.groups),
         Training.name: receipt.training or receipt.method in TRAINED or receipt.adapter_sha256,
     }
+    listed = [entry["name"] for entry in receipt.stages]
+    for earlier, later in pairwise(_TOPICS):
+        fields[earlier] = later in listed
     rounds = [SelectionRound.name] * (receipt.student.rounds if receipt.student else 0)
     return Counter([name for name, value in fields.items() if value] + rounds)
 
@@ -98,7 +105,9 @@ def _check_amounts(receipt: Receipt, costs: list[Cost]) -> list[str]:
         if rho is not None and not math.isclose(rho, cost.rho, rel_tol=OTHER_MACHINES):
             problems.append(f"the stage {name} does not cost what is listed")
         statistics += cost.rho if name not in WRITING else 0
-    paid = receipt.statistics_rho
-    if paid is not None and not math.isclose(statistics, paid, rel_tol=OTHER_MACHINES):
+    totals = [math.inf if receipt.statistics_rho is None else receipt.statistics_rho]
+    if count := receipt.count:
+        totals.append(gaussian_cost(count.sigma, 1).rho + count.earlier_rho)
+    if not all(math.isclose(statistics, total, rel_tol=OTHER_MACHINES) for total in totals):
         problems.append("the statistics that are listed do not add up to what was charged")
     return problems

@@ -10,9 +10,9 @@ from hotpate.config.training import require_installed
 from hotpate.decoding.formats import Format
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.registry import parameters_of
-from hotpate.planning.method import Latitude, names_a_gpu
+from hotpate.planning.method import OpenChoices, expects_a_gpu
 from hotpate.planning.plan import Measured
-from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, Planner
+from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, CohortPlanner
 from hotpate.planning.shares import COUNT_SHARE
 from hotpate.run.runner import walk
 from hotpate.stages.count import Count
@@ -28,13 +28,15 @@ def refuse_if_hopeless(settings: Settings, budget: Budget, may_train: bool) -> N
         require_installed()
         return
     parameters_of(settings.aggregation.calibrate(SMALLEST_CHOSEN_COHORT, budget.cap))
-    known = Known(settings, {}, budget, Latitude(names_a_gpu(settings.engine), may_train))
+    known = Known(settings, {}, budget, OpenChoices(expects_a_gpu(settings.engine), may_train))
     if settings.size.records:
         walk(routes.planning(known), known, None)
         known.final_plan.feasible()
     else:
         count = Count.calibrate(COUNT_SHARE, known)
-        Planner(settings, budget, Measured(count.cost(), count.sigma)).require_feasible_teachers()
+        CohortPlanner(
+            settings, budget, Measured(count.cost(), count.sigma)
+        ).require_feasible_teachers()
 
 
 def needs_a_unit(settings: Settings, unused_columns: Sequence[str]) -> bool:

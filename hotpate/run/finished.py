@@ -10,9 +10,9 @@ from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.release.receipt import Receipt
 from hotpate.release.verification import verify
-from hotpate.run.booking import Booking
 from hotpate.run.reading import read_units
 from hotpate.run.request import Request
+from hotpate.run.reservation import Reservation
 from hotpate.run.result import Result
 from hotpate.run.resuming import as_it_began, changed, fingerprint
 from hotpate.run.user_state import finished_header
@@ -38,7 +38,7 @@ def finished_result(request: Request, kept: RunState | None) -> Result | None:
     if not (out and request.resume and (last := output.earlier_receipt()) and last.complete):
         return None
     if kept:
-        Booking(kept, request.ledger_path(kept), budget, output).tidy_up(last)
+        Reservation(kept, request.ledger_path(kept), budget, output).tidy_up(last)
     _check_it_is_the_same(out, request)
     return Result._in(out)
 

@@ -12,7 +12,7 @@ from hotpate.mechanisms.registry import claim_warning, is_built_in, parameters_o
 from hotpate.planning.choice import choose_aggregator
 from hotpate.planning.comparison import compare_methods, describe_methods
 from hotpate.planning.estimates import epsilon_alone, estimates, shortfall, traffic
-from hotpate.planning.method import Latitude, names_a_gpu
+from hotpate.planning.method import OpenChoices, expects_a_gpu
 from hotpate.planning.plan import Plan
 from hotpate.planning.planner import alternatives, cohort_cap
 from hotpate.planning.shares import COUNT_SHARE
@@ -35,8 +35,8 @@ def forecast(
     if settings.size.records is None:
         raise SettingsError("plan needs --records N, a rough number of records or users")
     budget, total = run_budget(settings, ledger)
-    latitude = Latitude(names_a_gpu(settings.engine), may_train(given))
-    known = Known(settings, {}, budget, latitude, ledger=total)
+    open_choices = OpenChoices(expects_a_gpu(settings.engine), may_train(given))
+    known = Known(settings, {}, budget, open_choices, ledger=total)
     walk(routes.planning(known, statistics), known, None)
     plan = known.final_plan
     # For a cohort size that the user chose, even a few tokens are an answer worth showing.

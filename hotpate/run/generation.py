@@ -20,6 +20,7 @@ from hotpate.run.finished import finished_result
 from hotpate.run.opening import OpenRun, open_run
 from hotpate.run.publishing import Publisher
 from hotpate.run.request import Request
+from hotpate.run.reservation import older_state
 from hotpate.run.result import Result, rescue
 from hotpate.run.runner import lost_charges, walk
 from hotpate.state.file import RunState
@@ -58,7 +59,7 @@ def generate(
         if result := finished_result(request, kept):
             return _with_records(result)
         job = open_run(request, kept, noise, progress, opened)
-        run = opened.enter_context(job.booking.open(job.known.settings.privacy.ledger_unit))
+        run = opened.enter_context(job.reservation.open(job.known.settings.privacy.ledger_unit))
         publisher = Publisher(job, run, request.output)
         resources = Resources(job.models, run, job.noise, job.state, publisher, progress)
         if job.state.journal.plan_name is None:
@@ -66,7 +67,7 @@ def generate(
         opening = _announce(job, resources)
         receipt = _write(job, resources, publisher)
         result = Result._of(job.state.lines(), receipt, request.output.directory)
-    job.booking.end()
+    job.reservation.end()
     for warning in receipt.warnings[len(opening) :]:
         warnings.warn(warning, stacklevel=4)
     return _with_records(result)
@@ -74,12 +75,15 @@ def generate(
 
 def _plan(job: OpenRun, resources: Resources, statistics: routes.Shares) -> None:
     work, job.known.ledger = (job.data, resources), resources.run.ledger.budget
+    lost = lost_charges(job.known, resources)
+    if lost and job.known.plan and not routes.has_topics_to_plan(job.known):
+        raise older_state("the ledger has charges that the plan in the run's state leaves out")
     try:
-        walk(lost_charges(job.known, resources), job.known, work)
+        walk(lost, job.known, work)
         walk(routes.planning(job.known, statistics), job.known, work)
     except Doomed as doomed:
         refusal = f"{doomed}{_what_was_spent(resources.run)}"
-        job.booking.withdraw(resources.run)
+        job.reservation.withdraw(resources.run)
         raise SettingsError(refusal) from None
 
 
@@ -101,7 +105,7 @@ def _announce(job: OpenRun, resources: Resources) -> list[str]:
     journal.warn(*opening_warnings(plan, journal.is_batch_invariant))
     if unfit := language_warning(plan.settings.prompt.describe, model.name, model.vocabulary):
         journal.warn(unfit)
-    job.booking.settle_plan(resources.run)
+    job.reservation.settle_plan(resources.run)
     resources.progress.say(describe_plan(plan))
     for warning in journal.warnings:
         warnings.warn(warning, stacklevel=5)

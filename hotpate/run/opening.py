@@ -10,14 +10,14 @@ from hotpate.errors import SettingsError
 from hotpate.mechanisms.noise import Noise
 from hotpate.models import Models
 from hotpate.planning.choice import why_not_blend
-from hotpate.planning.method import Latitude
+from hotpate.planning.method import OpenChoices
 from hotpate.planning.training import may_train
-from hotpate.run.booking import Booking
 from hotpate.run.budgeting import run_budget
 from hotpate.run.checks import least_cap, refuse_if_hopeless, require_a_unit, with_room_for_a_record
 from hotpate.run.parents import Start, read_start
 from hotpate.run.reading import PARTITION, read, units_of
 from hotpate.run.request import Request
+from hotpate.run.reservation import Reservation
 from hotpate.run.resuming import as_it_began, changed, fingerprint, fixed_settings
 from hotpate.run.runner import recall
 from hotpate.stages.data import PrivateData
@@ -34,7 +34,7 @@ class OpenRun:
     models: Models
     start: Start
     state: RunState
-    booking: Booking
+    reservation: Reservation
     noise: Noise
 
 
@@ -68,10 +68,12 @@ def open_run(
     if not kept or kept.journal.plan_name is None:
         models.check(known.settings, known.templates)
     state = kept or opened.enter_context(closing(_begin(request, known, data, models, start)))
-    booking = Booking(state, request.ledger_path(state), known.reserved, request.output, not kept)
+    reservation = Reservation(
+        state, request.ledger_path(state), known.reserved, request.output, not kept
+    )
     if known.plan is None:
         _note_what_is_open(request, known, state.header, models, progress)
-    return OpenRun(known, data, models, start, state, booking, noise)
+    return OpenRun(known, data, models, start, state, reservation, noise)
 
 
 def _named(request: Request) -> list[str]:
@@ -156,7 +158,7 @@ def _note_what_is_open(
     """
     model, named = models.teachers, header.given
     is_local = model.backend_name == "transformers"
-    known.latitude = Latitude(
+    known.open_choices = OpenChoices(
         has_gpu=models.has_gpu,
         may_train=is_local and "method" not in named and may_train(request.given),
         least_cap=least_cap(model.format),

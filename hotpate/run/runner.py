@@ -52,4 +52,5 @@ def lost_charges(known: Known, resources: Resources) -> list[Lost]:
         return []
     spent = resources.run.shared_account().spent().rho
     missing = math.nextafter(spent - known.measured.cost.rho, math.inf)
-    return [Lost(missing, len(known.results))] if missing > 1e-9 * spent > 0 else []
+    is_more_than_rounding = spent > 0 and missing > 1e-9 * spent
+    return [Lost(missing, len(known.results))] if is_more_than_rounding else []

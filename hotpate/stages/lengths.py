@@ -26,7 +26,7 @@ class LengthCounts(Statistic):
     def is_needed(cls, known: Known) -> bool:
         """For a cap that the run chooses, and for a student. Declared sizes do without."""
         size = known.settings.size
-        chooses_cap = known.latitude.longest_cap and not size.teachers
+        chooses_cap = known.open_choices.longest_cap and not size.teachers
         return not size.records and bool(chooses_cap or known.best_plan()[0].student)
 
     def run(self, data: PrivateData, known: Known, resources: Resources) -> Lengths:

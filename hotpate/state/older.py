@@ -1,6 +1,5 @@
 """Converts a stopped run's state from format 1, which had loose facts in place of a journal."""
 
-import math
 from typing import Any
 
 from hotpate.accounting.cost import gaussian_cost
@@ -42,7 +41,7 @@ def _with_clusters_as_topics(plan: Json) -> Json:
     plan = plan | {"groups": groups, "was_clustered": True}
     if lengths := plan.get("lengths"):
         totals = [sum(counts) for counts in zip(*lengths["counts"], strict=True)]
-        plan["lengths"] = {"counts": [totals], "sigma": lengths["sigma"] * math.sqrt(len(groups))}
+        plan["lengths"] = lengths | {"counts": [totals]}
     if student := plan.get("student"):
         plan["student"] = student | {"records": [sum(student["records"])]}
     return plan

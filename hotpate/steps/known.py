@@ -10,7 +10,7 @@ from hotpate.config.settings import Settings
 from hotpate.decoding.model import Templates, templates_by_label
 from hotpate.planning.choice import choose_plan
 from hotpate.planning.lengths import Lengths
-from hotpate.planning.method import Latitude, Sizes, budget_for_size, declared_sizes
+from hotpate.planning.method import OpenChoices, RunPlanner, budget_for_size, declared_sizes
 from hotpate.planning.plan import Measured, Plan
 
 
@@ -21,7 +21,7 @@ class Known:
     settings: Settings  # after planning, these include the chosen aggregator and `max_tokens`
     templates: Templates  # empty in `hotpate plan`, which builds no prompts
     reserved: Budget  # what the run reserved in the ledger
-    latitude: Latitude = field(default_factory=Latitude)
+    open_choices: OpenChoices = field(default_factory=OpenChoices)
     blend: Settings | None = None  # `settings` with the blend aggregator, if the plan may pick it
     ledger: Budget | None = None  # the total of the ledger that the run charges
     seed: int = 0
@@ -80,10 +80,10 @@ class Known:
         lengths: Lengths | None = self.results.get("lengths")
         return lengths if lengths and lengths.are_known else None
 
-    def planner(self) -> Sizes:
+    def planner(self) -> RunPlanner:
         assert self.sizes is not None
-        return Sizes(
-            self.budget, self.measured, self.sizes, self.lengths, self.latitude, self.ledger
+        return RunPlanner(
+            self.budget, self.measured, self.sizes, self.lengths, self.open_choices, self.ledger
         )
 
     def best_plan(self, may_train: bool = True) -> tuple[Plan, str]:
@@ -91,10 +91,10 @@ class Known:
 
         The message is empty if there was no aggregator to choose.
         """
-        sizes = self.planner()
+        planner = self.planner()
         if not may_train:
-            sizes = replace(sizes, latitude=replace(self.latitude, may_train=False))
-        plan, reason = sizes.plan(self.settings), ""
+            planner = replace(planner, open_choices=replace(self.open_choices, may_train=False))
+        plan, reason = planner.plan(self.settings), ""
         if self.blend and not plan.training:
-            plan, reason = choose_plan(plan, sizes.plan(self.blend), self.results.get("likeness"))
+            plan, reason = choose_plan(plan, planner.plan(self.blend), self.results.get("likeness"))
         return replace(plan, categories=self.results.get("categories") or ()), reason

@@ -48,9 +48,9 @@ def _check_declared(settings: Settings, sizes: Sequence[int], sigma: float) -> N
 
 def _check_counted(known: Known) -> None:
     """Refuses what neither aggregator could write, even at the lowest cap that may be chosen."""
-    latitude, cap = known.latitude, known.settings.size.max_tokens
-    if latitude.longest_cap:
-        cap = max(LEAST_CAP, latitude.least_cap)
+    open_choices, cap = known.open_choices, known.settings.size.max_tokens
+    if open_choices.longest_cap:
+        cap = max(LEAST_CAP, open_choices.least_cap)
     choices = filter(None, (known.blend, known.settings))
     refusals = [known.planner().plan(settings.capped(cap)).refusal for settings in choices]
     if all(refusals):

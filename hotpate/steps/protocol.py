@@ -82,4 +82,4 @@ class Step(ABC):
 class FreeStep(Step):
     @abstractmethod
     def run(self, known: Known, resources: Resources) -> Any:
-        """Post-processing: it is given nothing private, and so costs nothing."""
+        """Post-processing: it is not given the private units, and costs nothing."""

@@ -36,6 +36,8 @@ FINISHED = {
 }
 STOPPED = {
     "topics": {**SMALL, "data": "copies.txt", "topics": 3, "epsilon": 200},
+    # In d5f57f6 it began with --clusters 2, which is gone.
+    "clusters": {**SMALL, **STUDENT, "data": "copies.txt", "epsilon": 200},
     "users": {**USERS, "aggregator": "guided"},
     # Its table has a column that it does not use, and names no user.
     "student": {**NOTES, **STUDENT, "data": "users.csv"},
@@ -59,7 +61,7 @@ def is_part_way(name, state):
         return False
     if name == "prompt":  # with a step that is paid for and not saved
         return state.weights.exists()
-    if name == "student":
+    if name in ("student", "clusters"):
         return any(entry.key == "selection 1" for entry in state.journal.entries)
     return len(state.lines()) == 3
 

@@ -3,7 +3,7 @@ import pytest
 from hotpate.config.settings import Settings
 from hotpate.planning.choice import choose_aggregator, choose_plan
 from hotpate.planning.plan import Measured
-from hotpate.planning.planner import Planner
+from hotpate.planning.planner import CohortPlanner
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_texts_that_are_alike_get_votes_unless_that_would_lose_a_label(sizes, na
         labels = {"label_column": "label", "labels": list("abcd"[: len(sizes)])}
         sizing = {"epsilon": 1, "max_tokens": 32, "num_records": 12}
         settings = Settings.of(aggregator=aggregator, **labels, **sizing)
-        return Planner(settings, settings.budget(), Measured()).plan(sizes)
+        return CohortPlanner(settings, settings.budget(), Measured()).plan(sizes)
 
     chosen, _ = choose_plan(plan("guided"), plan("blend"), overlap=sum(sizes))
     assert chosen.settings.aggregation.name == name

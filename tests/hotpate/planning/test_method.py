@@ -5,7 +5,7 @@ from planning import after_the_count
 import hotpate
 from hotpate.config.settings import Settings
 from hotpate.planning.lengths import BINS, Lengths
-from hotpate.planning.method import Latitude, Sizes
+from hotpate.planning.method import OpenChoices, RunPlanner
 
 
 def lengths(by_bin, sigma=3):
@@ -65,8 +65,8 @@ def test_a_plan_for_a_host_counts_requests_and_says_who_sees_the_data():
 def test_the_cap_suits_the_data_as_far_as_the_model_and_the_budget_allow(by_bin, epsilon, cap):
     settings = Settings.of(epsilon=epsilon, aggregator="blend")
     budget, units = settings.budget(), [sum(by_bin.values())]
-    plan = Sizes(
-        budget, after_the_count(budget), units, lengths(by_bin), Latitude(longest_cap=600)
+    plan = RunPlanner(
+        budget, after_the_count(budget), units, lengths(by_bin), OpenChoices(longest_cap=600)
     ).plan(settings)
     assert (plan.settings.size.max_tokens, plan.refusal) == (cap, None)
 
@@ -81,8 +81,8 @@ def test_lengths_are_drawn_from_the_bins_that_stand_out_from_the_noise():
 def labelled_plan(units, lengths=None, may_train=False, **options):
     settings = Settings.of(labels=[*"abc"], label_column="label", aggregator="blend", **options)
     budget = settings.budget()
-    sizes = Sizes(
-        budget, after_the_count(budget), units, lengths, Latitude(False, may_train, 1, 1000)
+    sizes = RunPlanner(
+        budget, after_the_count(budget), units, lengths, OpenChoices(False, may_train, 1, 1000)
     )
     return sizes.plan(settings)
 

@@ -12,7 +12,7 @@ from planning import after_the_count
 from hotpate.accounting.budget import epsilon_of
 from hotpate.config.settings import Settings
 from hotpate.planning.plan import Measured
-from hotpate.planning.planner import Planner
+from hotpate.planning.planner import CohortPlanner
 
 STEPS = {0.1: (0, 2, 10), 1: (12, 199, 761), 4: (159, 2548, 9720), 8: (538, 8620, 32886)}
 
@@ -21,7 +21,9 @@ def planned(sizes, counted=False, **options):
     labels = [str(index) for index in range(len(sizes))] if len(sizes) > 1 else None
     settings = Settings.of(labels=labels, **options)
     budget = settings.budget()
-    return Planner(settings, budget, after_the_count(budget) if counted else Measured()).plan(sizes)
+    return CohortPlanner(settings, budget, after_the_count(budget) if counted else Measured()).plan(
+        sizes
+    )
 
 
 @pytest.mark.parametrize("epsilon", STEPS)

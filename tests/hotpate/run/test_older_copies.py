@@ -14,7 +14,9 @@ from hotpate import models as run_models
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import Ledger, LedgerAccount
 from hotpate.accounting.ledger import Run as LedgerRun
+from hotpate.models import Models
 from hotpate.release.output import Output
+from hotpate.stages.count import Count
 from hotpate.state.file import RunState
 from hotpate.steps.planning import MakePlan
 
@@ -170,6 +172,18 @@ def test_of_two_plans_for_one_run_only_the_first_in_the_ledger_is_carried_out(ru
     put_back(first)
     lose_visible_files()
     assert_refused(run, "another plan")
+
+
+def test_a_plan_that_leaves_out_another_copy_s_charges_is_refused(run):
+    run.options |= {**SHAPES["several"], "ledger": "book.db"}
+    run.stop(Count, "run")
+    uncounted = run.copy()
+    run.stop(Models, "follow")  # with a plan that is not yet final
+    planned = run.copy()
+    put_back(uncounted)
+    run.stop(Models, "follow")
+    put_back(planned)
+    assert_refused(run, "leaves out")
 
 
 def test_an_older_state_leaves_each_cohort_only_what_the_user_s_ledger_does(run):

@@ -82,6 +82,20 @@ def test_verify_fails_a_receipt_with_any_stage_removed_or_repeated(small_run, ti
         Path("receipt.json").write_text(json.dumps(receipt | {"stages": listed}))
         assert bool(hotpate.verify("receipt.json")) == (listed is stages)
 
+    unpriced = [s | {"sigma": None, "rho": 0} if s["name"] == "selection" else s for s in stages]
+    fewer = [stage for stage in stages if stage["name"] != "anchors"]
+    saved = next(stage["rho"] for stage in stages if stage["name"] == "anchors")
+    lowered = {"statistics_rho": receipt["statistics_rho"] - saved}
+    lowered["count"] = receipt["count"] | {"earlier_rho": receipt["count"]["earlier_rho"] - saved}
+    no_topics = [s for s in stages if s["name"] not in ("means", "anchors", "topic_sizes")]
+    for changes in (
+        {"stages": unpriced},
+        {"stages": fewer, **lowered},
+        {"stages": no_topics, "statistics_rho": None},
+    ):
+        Path("receipt.json").write_text(json.dumps(receipt | changes))
+        assert not hotpate.verify("receipt.json")
+
 
 def test_copies_of_a_text_are_heard_like_any_others(small_run, monkeypatch):
     answers = ["Yes", "No", "Maybe", "Never", "Always"] * 600

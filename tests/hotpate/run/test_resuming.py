@@ -19,7 +19,7 @@ from hotpate.mechanisms.noise import Noise
 from hotpate.release import output
 from hotpate.release.output import Output
 from hotpate.release.verification import verify
-from hotpate.run.booking import Booking
+from hotpate.run.reservation import Reservation
 from hotpate.run.witness import Witness
 from hotpate.state.file import RunState
 
@@ -196,7 +196,9 @@ def test_a_run_whose_room_is_taken_while_it_loads_leaves_nothing(run, cli, monke
 
 
 @pytest.mark.parametrize("ledger", [None, "book.db"])
-@pytest.mark.parametrize("moment", [(Witness, "advance"), (Booking, "end"), (RunState, "remove")])
+@pytest.mark.parametrize(
+    "moment", [(Witness, "advance"), (Reservation, "end"), (RunState, "remove")]
+)
 def test_a_stop_between_two_files_is_no_older_copy(run, cli, ledger, moment):
     cli("ledger", "init", "book.db", "--epsilon", 80)
     options = {"ledger": ledger, "max_tokens": 1, "looks": 1, "novelty": 0}

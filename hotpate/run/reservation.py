@@ -24,7 +24,7 @@ from hotpate.run.witness import Witness
 from hotpate.state.file import RunState
 
 
-class Booking:
+class Reservation:
     def __init__(
         self,
         state: RunState,
@@ -94,7 +94,7 @@ class Booking:
             journal.plan_name = secrets.token_hex(8)
         self._state.save()
         if not run.settle_plan(journal.plan_name):
-            raise _older_state("the ledger has another plan for this run than its state")
+            raise older_state("the ledger has another plan for this run than its state")
 
     def end(self) -> None:
         """Ends the ledger entry and deletes the state. Call it once the receipt is complete.
@@ -118,7 +118,7 @@ class Booking:
         lines = self._state.lines()
         found = (hashlib.sha256(b"".join(lines)).hexdigest(), self._state.header.seed)
         if found != (complete.synthetic_sha256, complete.generation.seed):
-            raise _older_state("the receipt is complete, and the run's state is not")
+            raise older_state("the receipt is complete, and the run's state is not")
         self._output.begin(lines, complete)
         self.end()
 
@@ -139,7 +139,7 @@ class Booking:
         if stamp.charges < journal.charges or not Cost(*journal.spent or ()).within(spent):
             raise _lacks_charges()
         if journal.plan_name is None and run.plan() is not None:
-            raise _older_state("the ledger has a plan for this run, and its state has none")
+            raise older_state("the ledger has a plan for this run, and its state has none")
         # A run begun by an older version has no witness file yet (see witness.py), so this
         # comparison with the receipt is its only check.
         if (receipt := self._output.earlier_receipt()) and (
@@ -148,7 +148,7 @@ class Booking:
             or sum(sum(group.attempts) for group in receipt.groups)
             > sum(tally.attempts for tally in journal.tallies.values())
         ):
-            raise _older_state("the receipt shows more than the run's state and ledger do")
+            raise older_state("the receipt shows more than the run's state and ledger do")
         self._witness.take_up(
             stamp, may_be_missing=self._state.header.has_ledger or not stamp.charges
         )
@@ -161,7 +161,7 @@ def _lacks_charges() -> LedgerError:
     )
 
 
-def _older_state(sign: str) -> SettingsError:
+def older_state(sign: str) -> SettingsError:
     return SettingsError(
         f"{sign}; older copies would spend the budget twice, so bring back the latest state"
     )
