@@ -3,7 +3,7 @@ MICROMAMBA ?= micromamba
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: bench bench-quality bench-speed check-gpu demo lint reference test test-crashes test-servers test-vllm test-wheel
+.PHONY: bench bench-quality bench-speed check-gpu demo lint reference test test-crashes test-servers test-slow test-vllm test-wheel
 
 demo: $(READY)
 	$(BIN)/hotpate demo
@@ -30,8 +30,13 @@ reference: $(READY)
 
 # Idle threads must not spin, since some tests have more than there are cores. Huge pages load models faster.
 # A third worker keeps two cores busy while others wait for servers and the disk.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE THP_MEM_ALLOC_ENABLE=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
+
 test: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE THP_MEM_ALLOC_ENABLE=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 test-crashes: $(READY)
 	HOTPATE_KILLS=200 OMP_NUM_THREADS=1 $(BIN)/pytest --capture no tests/hotpate/run/test_crashes.py

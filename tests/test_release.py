@@ -79,6 +79,7 @@ def test_a_run_with_nothing_to_show_is_now_an_error(name, cause):
         release.generated(name)
 
 
+@pytest.mark.slow
 def test_the_real_model_writes_about_its_records_and_without_them_does_not():
     def on_theme(records):
         return sum(bool(re.search("refill|prescri|medic", each["text"])) for each in records)

@@ -29,6 +29,7 @@ def synced(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_every_name_and_commit_is_on_disk_before_noise_is_used(
     synced, tiny_folder, tmp_path, monkeypatch
 ):

@@ -7,6 +7,7 @@ ENGINE = {"int8_prefill", "int8_job", "int8_step", "int8_floor"}
 TIMED = ENGINE | {"recompute_step", "cached_prefill", "cached_step"}
 
 
+@pytest.mark.slow
 def test_json_is_all_that_it_prints(tiny_folder, tmp_path, monkeypatch, capfd):
     monkeypatch.syspath_prepend(BENCHMARKS)
     import speed

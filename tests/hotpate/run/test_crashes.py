@@ -15,6 +15,7 @@ KILLS = int(os.environ.get("HOTPATE_KILLS", "8"))
 CASES = [("guided", True), ("between", False), ("sparse", True), ("guided", False)]
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_no_record_and_no_charge(tmp_path, tiny_folder):
     rng, folders = random.Random(0), (tmp_path / str(number) for number in itertools.count())
     with pytest.raises(AssertionError, match=r"not paid for|cost more than was spent"):

@@ -76,6 +76,7 @@ def assert_resumes(run, earlier, **options):
     return result
 
 
+@pytest.mark.slow
 def test_a_resumed_run_steers_away_from_the_records_before_it(run, stopped):
     greedy = {"epsilon": math.inf, "min_p": 1, "guidance": 1, "novelty": 30, "max_tokens": 1}
     greedy |= {"data": ["the same"] * 3, "teachers": 3, "model": REAL_MODEL, "seed": 0}

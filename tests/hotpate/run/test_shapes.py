@@ -89,6 +89,7 @@ def test_an_empty_conversation_is_left_out_and_counted(tiny_folder):
     assert "<chat>\nUser: Hi\nAssistant: Yes?\n</chat>" in found["prompts"][0]
 
 
+@pytest.mark.slow
 def test_the_real_model_writes_columns_that_the_tools_keep(run, cli):
     rows = [{"Stars": 1 + n % 2 * 4, "My review": ["Awful.", "Lovely!"][n % 2]} for n in range(8)]
     options = {"model": REAL_MODEL, "num_records": 2, "epsilon": 1e4, "topics": "off"}
@@ -145,6 +146,7 @@ def without(record, field):
     return {name: value for name, value in record.items() if name != field}
 
 
+@pytest.mark.slow
 def test_a_student_keeps_the_categories_shares_and_what_goes_with_what(run):
     parts = {"id": {"type": "integer", "minimum": 0, "maximum": 999}, "kind": {"type": "string"}}
     parts["tags"] = {"type": "array", "items": {"type": "string"}}

@@ -61,6 +61,7 @@ def test_auto_keeps_to_votes_where_rounding_is_coarse(run):
     assert (receipt["aggregator"], names) == ("guided", ["count", "teachers"])
 
 
+@pytest.mark.slow
 def test_topics_hold_like_texts_once_each_and_share_out_the_records(run, cohorts, tmp_path):
     receipt = run(MIXED, topics=2).receipt
     assert sorted(group["records_planned"] for group in receipt["groups"]) == [2, 4]
@@ -76,6 +77,7 @@ def test_topics_hold_like_texts_once_each_and_share_out_the_records(run, cohorts
 
 
 @pytest.mark.parametrize("aggregator", [{}, {"aggregator": "auto"}])
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_aggregator_and_topics(run, cohorts, tmp_path, aggregator):
     def interrupt(*_):
         raise KeyboardInterrupt

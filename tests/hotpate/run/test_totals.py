@@ -84,6 +84,7 @@ def test_the_default_delta_stays_below_one_over_the_units(small_run, units, delt
 
 
 def test_a_counted_size_lowers_delta_too(small_run):
-    result = small_run([f"n{number}" for number in range(600_000)], epsilon=8, num_records=1)
-    assert (result.receipt["delta"], bool(hotpate.verify(result))) == (1e-7, True)
-    assert result.receipt["budget"]["rho"] <= Budget.of(8, 1e-7).cap.rho
+    hotpate.create_ledger("book.ledger", 8, delta=1e-3)  # which a run takes as its default
+    result = small_run([f"n{number}" for number in range(900)], epsilon=8, ledger="book.ledger")
+    assert (result.receipt["delta"], bool(hotpate.verify(result))) == (1e-4, True)
+    assert result.receipt["budget"]["rho"] <= Budget.of(8, 1e-4).cap.rho

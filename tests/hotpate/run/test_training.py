@@ -184,6 +184,7 @@ def test_lost_weights_release_no_untrained_adapter(run):
     assert not Path("out/adapter").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_train_what_one_does(run):
     def weights(processes):
         torch.manual_seed(0)

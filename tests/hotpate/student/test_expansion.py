@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 SLEEP_WORDS = ("sleep", "night", "wake", "bed", "tired")
 
 
+@pytest.mark.slow
 def test_the_student_opens_no_private_data_and_leaves_the_receipt_alone(cli, released):
     before, opened = (released / "receipt.json").read_bytes(), []
     watching = [True]
@@ -34,6 +35,7 @@ def test_the_student_opens_no_private_data_and_leaves_the_receipt_alone(cli, rel
     assert any(word in sleep for word in SLEEP_WORDS)
 
 
+@pytest.mark.slow
 def test_guidance_sets_how_closely_the_student_follows_its_examples(released):
     def records_about_sleep(**options):
         written = expand(released, 8, quiet=True, model=REAL_MODEL, min_p=0, seed=0, **options)
@@ -43,6 +45,7 @@ def test_guidance_sets_how_closely_the_student_follows_its_examples(released):
     assert records_about_sleep() >= 2
 
 
+@pytest.mark.slow
 def test_a_chat_model_continues_the_list_and_does_not_answer_it(released):
     def written_with(**options):
         (released / "expanded.jsonl").unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from hotpate.tools.evaluation.scorer import frechet
 pytestmark = pytest.mark.filterwarnings("ignore:(no|weak) teacher signal")
 
 
+@pytest.mark.slow
 def test_the_output_stands_between_real_text_and_the_public_prompt(cli, released, tmp_path):
     real = saved(tmp_path / "real.jsonl", slice(40, 70))
     assert cli("expand", released, "--num-records=4", "--quiet")[0] == 0

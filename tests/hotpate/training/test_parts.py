@@ -94,6 +94,7 @@ def test_one_more_unit_moves_no_other_to_another_process(count):
     assert deal(units[1:], count) == [[u for u in share if u != units[0]] for share in shares]
 
 
+@pytest.mark.slow
 def test_a_further_process_must_show_the_same_on_its_device():
     model = tuned("llama", "lora")
     backend = TunedBackend(model, "float32", PUBLIC, 1)

@@ -32,6 +32,7 @@ def test_one_leak_is_fully_exposed_and_a_stranger_s_code_is_no_leak():
     assert (stranger["verbatim_leaks"], stranger["verbatim_by_chance"]) == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_real_model_leaks_without_protection_and_not_with_it(cli):
     flags = "--end-to-end --template repeat --secrets 8 --epsilon 30 --insecure-noise-seed 0 --json"
     result = json.loads(cli("audit", *flags.split())[1])
@@ -64,6 +65,7 @@ def test_a_perfect_attack_and_a_blind_one_get_their_known_figures():
     assert perfect["exposure"][10] == math.log2(1000)
 
 
+@pytest.mark.slow
 def test_training_without_privacy_is_seen_to_fail(tiny_folder):
     challenge = Challenge.of(bundled_messages(), 30, 0.95, 0, canaries={1: 2, 10: 1})
     training = {"method": "finetune", "adapter": "full", "epochs": 5, "learning_rate": 0.015}

@@ -63,6 +63,7 @@ def test_the_bound_stays_under_a_block_s_claim(audit, flags):
         ("gnmax --fault voted-only", 2000),
     ],
 )
+@pytest.mark.slow
 def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
     assert audit(f"--aggregator {flags}", trials)["epsilon_lower_bound"] > 1
 
@@ -74,6 +75,7 @@ def test_the_bound_passes_the_claim_for_a_planted_fault(audit, flags, trials):
         ("argmax --layout pooled --fault priced-as-solo --epsilon 4", 15_000),
     ],
 )
+@pytest.mark.slow
 def test_subtler_faults_are_refuted_through_rho(audit, flags, trials):
     found = audit(f"--aggregator {flags}", trials)
     assert found["rho_lower_bound"] > found["rho"]
@@ -88,6 +90,7 @@ def test_subtler_faults_are_refuted_through_rho(audit, flags, trials):
         ("between", 80),
     ],
 )
+@pytest.mark.slow
 def test_too_little_noise_in_a_block_is_refuted_by_single_attempts(audit, flags, trials):
     found = audit(f"--aggregator {flags} --fault quarter-noise", trials)
     assert found["epsilon0_lower_bound"] > found["epsilon0"]
@@ -114,11 +117,13 @@ def test_flags_that_do_not_fit_the_attack_are_refused(cli, flags, cause):
     assert (status, cause in error) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_step_of_dp_sgd_stays_under_its_claim(audit):
     assert not audit("--attack training", 2000)["claim_refuted"]
 
 
 @pytest.mark.parametrize("fault", ["no-clipping", "no-noise", "fixed-batches"])
+@pytest.mark.slow
 def test_a_broken_step_of_dp_sgd_is_caught(audit, fault):
     assert audit(f"--attack training --fault {fault}", 2000)["claim_refuted"]
 

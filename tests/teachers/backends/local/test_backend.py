@@ -94,6 +94,7 @@ def test_many_records_over_many_chunks_and_passes(architecture):
 
 
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
+@pytest.mark.slow
 def test_votes_of_a_real_model_equal_a_plain_forward_pass(name):
     model = load_model(name, torch.device("cpu"), "float32", False)
     tokenizer = AutoTokenizer.from_pretrained(name)
@@ -201,6 +202,7 @@ def test_the_context_stops_where_a_long_teacher_would_rescale_the_others():
 
 
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
+@pytest.mark.slow
 def test_int8_stays_close_to_float32(name):
     model, tokenizer = (
         load_model(name, torch.device("cpu"), "float32", False),

@@ -72,6 +72,7 @@ def test_every_fast_architecture(architecture, dtype):
 
 @pytest.mark.parametrize("dtype", CALIBRATION)
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
+@pytest.mark.slow
 def test_real_layers(name, dtype, threads):
     """Two of them have all the real shapes. scripts/checks/invariance.py runs whole models."""
     model = shallow_model(name, vocab_size=5000)
@@ -99,6 +100,7 @@ def moody_products(monkeypatch):
     monkeypatch.setattr(row_wise, "_agrees", {})
 
 
+@pytest.mark.slow
 def test_a_kernel_that_follows_the_batch_is_found_and_given_whole_tiles(moody_products):
     assert_invariant(TransformersBackend(tiny_model("llama")))
     assert not all(row_wise._agrees.values())
@@ -167,6 +169,7 @@ def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_genera
     assert (len(calls), generators()) == (3, before)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_follows_a_row_s_place_gets_one_row_at_a_time():
     def kernel(rows):
         return (rows + torch.arange(len(rows))[:, None],)

@@ -42,6 +42,7 @@ def test_a_model_that_cannot_load_gives_one_line(cli, arguments, tmp_path, fault
     assert cause in error
 
 
+@pytest.mark.slow
 def test_no_network_gives_one_line(arguments, tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
