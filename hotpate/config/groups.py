@@ -118,7 +118,7 @@ class SizeOptions(Options):
         COUNT,
         None,
         "a public estimate of how many records (or users) the data has; "
-        "a run then spends no budget on counting them",
+        "a run then plans for that size, and only checks it with a rough count",
         PLAN,
     )
     teachers: int | None = option(

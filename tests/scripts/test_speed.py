@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 BENCHMARKS = Path(__file__).parents[2] / "scripts/benchmarks"
 RATIOS = {"vs_recompute", "vs_cached", "prefill_vs_cached", "int8_over_floor"}
 ENGINE = {"int8_prefill", "int8_job", "int8_step", "int8_floor"}
