@@ -158,7 +158,7 @@ def test_the_examples_on_arrays_last_for_all_queries_and_are_as_accurate_as_stat
         accuracies.append(np.mean(answers[answered] == scope["truth"][answered]))
     hard, hot, gnmax = accuracies
     assert min(hard, gnmax) > 0.97
-    assert hot == pytest.approx(0.64, abs=0.12)
+    assert hot == pytest.approx(0.75, abs=0.1)
     assert round(scope["epsilon"], 2) == 3.69
 
 

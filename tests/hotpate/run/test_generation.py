@@ -132,6 +132,7 @@ def test_k_anonymity_is_marked_everywhere_and_refused_on_a_ledger(run, cli, tmp_
 
 def test_after_its_retries_a_token_falls_back_or_the_record_is_dropped(run, tmp_path):
     nobody = {"records": 500, "teachers": 500, "aggregator": "argmax", "insecure_noise_seed": 0}
+    nobody["seed"] = 0  # with another, the one token may be blank and be written again
     kept = run([], **nobody, retries=2, num_records=1, max_tokens=1)
     assert (len(kept.texts), kept.receipt["groups"][0]["attempts"]) == (1, [3])
     with pytest.warns(UserWarning, match="wrote 0 of 1"), pytest.raises(ValueError, match="no rec"):

@@ -70,9 +70,9 @@ def test_a_mistyped_label_under_a_declared_size(refused):
 
 def test_a_declared_size_that_fails_only_by_the_cost_of_its_count(refused):
     options = {"epsilon": 1, "max_tokens": 64, "aggregator": "guided"}
-    with pytest.raises(ValueError, match="that takes 295 records"):
+    with pytest.raises(ValueError, match="that takes 293 records"):
         hotpate.plan(records=291, **options)
-    assert refused("that takes 295 records", records=291, **options) == 0
+    assert refused("that takes 295 records", records=291, **options) == 0  # a ledger sets δ aside
 
 
 def test_a_cap_below_the_shortest_valid_record(refused):

@@ -44,19 +44,26 @@ def run(tiny_folder):
     )
 
 
+def without_the_mark(record):
+    """A run with fixed noise marks each record as not private."""
+    assert record.get("private") is False
+    return {key: value for key, value in record.items() if key != "private"}
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"aggregator": "guided"}, {"aggregator": "gnmax"}, {"seeds": 2}, {"user_column": "owner"}],
 )
 def test_every_record_is_valid_whoever_writes_it(run, options):
+    options |= FIXED  # by chance, a tiny model may find too few different records
     result = run(PETS, schema=SCHEMA, num_records=5, max_tokens=64, topics="off", **options)
     assert len(result.records) == 5
     for record in result.records:
-        validate(record, SCHEMA)
+        validate(without_the_mark(record), SCHEMA)
     assert result.receipt["forced_tokens"] > result.receipt["voted_tokens"] > 0
     assert hotpate.verify("out")
-    for record in hotpate.expand(result, 2, quiet=True):
-        validate(record, SCHEMA)
+    for record in hotpate.expand(result, 2, quiet=True, seed=0):
+        validate(without_the_mark(record), SCHEMA)
     assert hotpate.export(result, "pets.parquet") == 7
     assert pd.read_parquet("pets.parquet").age.dtype.kind == "i"
 

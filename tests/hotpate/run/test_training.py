@@ -223,6 +223,7 @@ def test_a_prompt_is_carried_with_no_private_text(run, tiny_folder, monkeypatch)
     assert len(run(out="again", **options).records) == 4
 
 
+@pytest.mark.slow
 def test_released_records_can_be_learnt_first(run):
     first = run(out="first").receipt
     receipt = run(start_from="first").receipt

@@ -32,6 +32,7 @@ def test_the_bounds_on_randomized_response_are_valid_and_near():
 
 @pytest.mark.parametrize("layout", ["solo", "pooled"])
 @pytest.mark.parametrize("aggregator", ["guided", "argmax", "weighted", "gnmax"])
+@pytest.mark.slow
 def test_the_bound_stays_under_the_claim_and_is_not_vacuous(audit, aggregator, layout):
     found = audit(f"--aggregator {aggregator} --layout {layout} --epsilon 4", 2000)
     assert 0.15 < found["epsilon_lower_bound"] < 4

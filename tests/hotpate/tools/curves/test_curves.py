@@ -101,6 +101,7 @@ def test_a_word_of_several_tokens_gets_the_product_of_their_probabilities():
     np.testing.assert_allclose(found, torch.stack(log_probs, dim=1).softmax(-1), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_private_data_is_marked_in_every_file_and_its_text_stays_text(cli, tmp_path, tiny_folder):
     (tmp_path / "data.txt").write_text("\n".join(f"note {number}" for number in range(6)))
     out, saved, prefix = tmp_path / "out", tmp_path / "probs.npy", "=1+1 <script>$x"

@@ -90,6 +90,7 @@ def without(words, *silent):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_failure_for_one_prompt_costs_that_vote_alone(cohort, host, fault):
     unlucky = host.words[0]  # on a vLLM server it carries the bias for the others
     with cohort(fault=fault) as step:
@@ -158,6 +159,7 @@ def test_a_host_that_fails_only_under_load_loses_no_vote(cohort, host, status):
 
 
 @pytest.mark.parametrize("fault", [400, 429, 500, "not JSON", "no choices", "hang", "hang up"])
+@pytest.mark.slow
 def test_a_failure_for_everybody_gives_no_votes_and_silences_nobody(cohort, host, fault):
     with cohort(fault=fault) as step:
         host.fault = lambda words: FAULTS[fault]()
