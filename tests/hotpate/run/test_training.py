@@ -198,6 +198,7 @@ def test_shapes_are_kept(run):
     schema = {"properties": {"pet": {"enum": ["cat", "dog"]}, "age": {"enum": list(range(9))}}}
     schema["required"] = ["pet", "age"]
     unlabelled = {"labels": None, "label_column": None, "max_tokens": 40}
+    unlabelled |= {"temperature": 20, "min_p": 0}  # so that it surely finds four that differ
     records = run([{"pet": "cat", "age": 1}] * 50, schema=schema, **unlabelled).records
     assert len(records) == 4
     for record in records:
