@@ -34,10 +34,15 @@ def nearest_anchors(vectors: Floats, mean: Floats, anchors: Floats) -> list[int]
     return [int(anchor) for anchor in nearest(directions(vectors) - mean, anchors)]
 
 
+def units_at_anchors(places: Sequence[int], anchors: int) -> list[int]:
+    """The exact count at each anchor, from each unit's. It is private."""
+    return list(np.bincount(np.array(places, int), minlength=anchors).tolist())
+
+
 def ranked_anchors(
     groups: Sequence[Sequence[int]], anchors: int, sigma: float, account: Account, noise: Noise
 ) -> list[list[int]]:
     """For each group, all the anchors by noisy count, largest first. `groups` hold each unit's."""
-    exact = [np.bincount(np.array(group, int), minlength=anchors).tolist() for group in groups]
+    exact = [units_at_anchors(group, anchors) for group in groups]
     counts = np.array(noisy_rows(exact, sigma, account, noise))
     return list(np.argsort(-counts, axis=1, kind="stable").tolist())

@@ -38,7 +38,7 @@ class Lengths:
         """Of each bin, with all that are too long in the cap's. A small label leans on the rest."""
         counts = (np.array(self.counts[label]) - self.sigma).clip(min=0) * (self._overall > 0)
         weights = counts + (1 + _STANDS_OUT * self.sigma) * self._overall / self._overall.sum()
-        places = np.arange(len(BINS)).clip(max=np.searchsorted(BINS[:-1], cap))
+        places = np.arange(len(BINS)).clip(max=bin_of(cap))
         return np.asarray(np.bincount(places, weights / weights.sum(), len(BINS)), dtype=float)
 
     def draw(self, label: int, cap: int, count: int, rng: np.random.Generator) -> list[int]:

@@ -141,10 +141,8 @@ class Plan:
 
     @property
     def groups_by_label(self) -> dict[str | None, list[Group]]:
-        found: dict[str | None, list[Group]] = {}
-        for group in self.groups:
-            found.setdefault(group.label, []).append(group)
-        return found
+        labels = self.indices_by_label.items()
+        return {label: [self.groups[index] for index in indices] for label, indices in labels}
 
     @property
     def indices_by_label(self) -> dict[str | None, list[int]]:

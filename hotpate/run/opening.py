@@ -62,8 +62,8 @@ def open_run(
         models.trainees.first_records = start.records
     if kept and kept.header.model != models.teachers.name:
         raise changed("the model")
-    is_cap_open = "max_tokens" not in (kept.header.given if kept else _named(request))
     if not kept:
+        is_cap_open = "max_tokens" not in _named(request)
         known.settings = with_room_for_a_record(settings, models.teachers.format, is_cap_open)
     if not kept or kept.journal.plan_name is None:
         models.check(known.settings, known.templates)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotpate.mechanisms.counting import noisy_rows
-from hotpate.mechanisms.topics import nearest_anchors, noisy_means, ranked_anchors
+from hotpate.mechanisms.topics import nearest_anchors, noisy_means, ranked_anchors, units_at_anchors
 from hotpate.planning.topics import sorted_one_in, wanted_topics
 from hotpate.stages.data import PrivateData, in_order
 from hotpate.stages.protocol import Statistic
@@ -65,7 +65,7 @@ class TopicSizes(Statistic):
         for index, (units, rows) in enumerate(_samples(data, known, resources)):
             kept = results[MakeAnchors.name][results[Anchors.name][index]]
             places = nearest_anchors(rows, np.array(results[Means.name][index]), kept)
-            exact.append(np.bincount(np.array(places, int), minlength=len(kept)).tolist())
+            exact.append(units_at_anchors(places, len(kept)))
             label = known.final_plan.groups[index].label
             anchor_of.update(((label, unit), at) for unit, at in zip(units, places, strict=True))
         # On another machine rounding could move a unit to a cohort with budget left, so it is kept.
