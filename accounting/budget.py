@@ -31,13 +31,14 @@ def largest_rho(epsilon: float, delta: float) -> float:
     return max(0.0, float(np.max((epsilon - _slack(delta)) / _ORDERS))) * (1 - 1e-9)
 
 
-def rough_epsilon(rho: float, delta: float) -> float:
+def rough_epsilon(rho: float, delta: float, order: float | None = None) -> float:
     """`epsilon_of` without importing dp-accounting. It is for forecasts only."""
-    return max(0.0, float(np.min(rho * _ORDERS + _slack(delta)))) if rho else 0.0
+    orders = _ORDERS if order is None else np.array([order])
+    return max(0.0, float(np.min(rho * orders + _slack(delta, orders)))) if rho else 0.0
 
 
-def _slack(delta: float) -> NDArray[np.float64]:
-    return np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
+def _slack(delta: float, orders: NDArray[np.float64] = _ORDERS) -> NDArray[np.float64]:
+    return np.log1p(-1 / orders) - (math.log(delta) + np.log(orders)) / (orders - 1)
 
 
 def conversion_delta(delta: float, delta_extra: float) -> float:
@@ -73,10 +74,14 @@ class Budget:
         slack = _slack(conversion_delta(self.delta, self.set_aside))
         return float(_ORDERS[np.argmin(self.cap.rho * _ORDERS + slack)])
 
+    def orders_with(self, ledger: "Budget | None") -> tuple[float, ...]:
+        """The orders at which this run's charges must hold: its own, and that of its `ledger`."""
+        return tuple(sorted({b.order for b in (self, ledger or self) if b.is_finite}))
+
     def epsilon_for(self, rho: float, at_own_order: bool = False) -> float:
         """Convert `rho` to an ε at this budget's δ.
 
-        Pass `at_own_order` if `rho` includes DP-SGD's charges, which are valid only at `order`.
+        Pass `at_own_order` if `rho` includes charges for samples, which hold only at `order`.
         """
         if at_own_order and not self.is_finite:
             return math.inf

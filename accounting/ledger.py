@@ -75,7 +75,7 @@ class _RunRow(NamedTuple):
     charges: int = 0
     token: str = ""
     previous_token: str = ""
-    is_subsampled: bool = False  # it has DP-SGD charges, valid only at the ledger's Rényi order
+    is_subsampled: bool = False  # some charges are valid only at the ledger's Rényi order
 
     @property
     def cap(self) -> Cost:
@@ -326,7 +326,7 @@ class Run:
         return row.plan in (None, name)
 
     def note_subsampling(self) -> None:
-        """Call before the first DP-SGD charge. The ledger is then converted at one Rényi order."""
+        """Call before charging for a sample. The ledger is then converted at one Rényi order."""
         with self.ledger._file.transaction():
             row = self.ledger._run(self.number)
             self.ledger._file.put("runs", row._replace(is_subsampled=True), replacing=row)

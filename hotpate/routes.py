@@ -63,8 +63,8 @@ def writing(plan: Plan) -> Iterator[Step]:
         yield Training(plan.training)
         yield ReleaseAdapter()
     elif plan.teachers_records or any(group.mechanism for group in plan.groups):
-        mechanisms = tuple(group.mechanism for group in plan.groups if group.mechanism)
-        yield Teachers(mechanisms, cohort_cap(plan.budget, plan.measured, plan.student))
+        groups = tuple(g.sampling or g.mechanism for g in plan.groups if g.mechanism)
+        yield Teachers(groups, cohort_cap(plan.budget, plan.measured, plan.student))
     if plan.student:
         selection = plan.student.selection
         for number in range(1, selection.rounds + 1):

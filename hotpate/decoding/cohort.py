@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from hotpate.mechanisms.protocol import Answer, Session
+from hotpate.decoding.blocks import Blocks
+from hotpate.mechanisms.protocol import Answer
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Tally:
     further_looks: int = 0  # attempts that repeated a noisy vote
     heard: int = 0  # answers with a teacher signal
     not_public: int = 0  # answers that differ from the public vote
+    blocks: int = 0  # of sampled teachers, that were paid for
     ran_out: bool = False
     lost_block: bool = False
 
@@ -62,8 +64,7 @@ class Cohort:
     longest_prompt: int = 0  # the public limit on a teacher's tokens
     planned_tokens: float = math.inf
     public: Any  # the public prompt, as the backend holds it
-    teachers: Any = field(repr=False)  # private
-    session: Session
+    blocks: Blocks
     lengths: Iterator[int] = field(default_factory=lambda: repeat(0))  # target lengths
     tally: Tally = field(default_factory=Tally)
     repeats: list[str] = field(default_factory=list)  # duplicates, released if the budget ends

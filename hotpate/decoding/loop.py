@@ -1,5 +1,6 @@
-"""The decoding loop. Private values enter at `cohort.teachers`, and end at `session.release`."""
+"""The decoding loop. Private values enter at `block.teachers`, and end at `session.release`."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hotpate.accounting.errors import BudgetExhausted
@@ -26,21 +27,23 @@ def decode(
 def _attempt_next_tokens(
     drafts: Sequence[Draft], scheduler: Scheduler, steering: Steering, backend: Backend
 ) -> None:
-    drafts = [draft for draft in drafts if not draft.is_over]  # a format may force every token
-    if not drafts:
+    blocks = scheduler.blocks_for(drafts)
+    if not blocks:
         return
-    steps, requests = steering.steps(drafts), []
-    for draft, step in zip(drafts, steps, strict=True):
-        cohort = draft.cohort
-        reduction = cohort.session.request(scheduler.paced(draft, step))
-        sizes = cohort.planned_teachers, cohort.longest_prompt
-        requests.append(Request(cohort.teachers, tuple(draft.tokens), reduction, draft, *sizes))
-    for draft, step, private in zip(drafts, steps, backend.reduce(requests), strict=True):
+    turns, requests = list(zip(blocks.items(), steering.steps([*blocks]), strict=True)), []
+    for (draft, block), step in turns:
+        reduction = block.session.request(scheduler.paced(draft, block, step))
+        sizes = draft.cohort.planned_teachers, draft.cohort.longest_prompt
+        requests.append(
+            Request(block.teachers, tuple(draft.tokens), reduction, (draft, block), *sizes)
+        )
+    for ((draft, block), step), private in zip(turns, backend.reduce(requests), strict=True):
         try:
-            answer = draft.cohort.session.release(private, scheduler.paced(draft, step))
+            answer = block.session.release(private, scheduler.paced(draft, block, step))
         except BudgetExhausted:
-            draft.cohort.tally.ran_out = True
+            draft.cohort.blocks.spend(block, math.inf)
         else:
+            draft.cohort.blocks.spend(block, answer.attempts)
             scheduler.rules.extend(draft, answer, step)
             steering.learn(draft, answer)
 

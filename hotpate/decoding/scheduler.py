@@ -6,9 +6,10 @@ true size.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from hotpate.decoding.blocks import Block
 from hotpate.decoding.cohort import Cohort, Written
 from hotpate.decoding.drafts import Draft, DraftRules
 from hotpate.decoding.novelty import Novelty
@@ -51,14 +52,23 @@ class Scheduler:
             self._drafts.append(self.rules.start(cohort))
         return self._drafts
 
-    def paced(self, draft: Draft, step: Step) -> Step:
+    def blocks_for(self, drafts: Sequence[Draft]) -> dict[Draft, Block]:
+        """The block that votes next on each draft, except those that are over or have none."""
+        unfinished = (draft for draft in drafts if not draft.is_over)  # a format may force it all
+        found = {draft: draft.cohort.blocks.block_for(draft) for draft in unfinished}
+        for draft, block in found.items():
+            draft.cohort.tally.ran_out |= block is None
+        return {draft: block for draft, block in found.items() if block}
+
+    def paced(self, draft: Draft, block: Block, step: Step) -> Step:
         """`step`, with the cohort's current spare attempts and expected lengths filled in."""
         cohort = draft.cohort
         pace, backlog = self._paces[cohort.label], self._backlog(cohort)
+        blocks_share = min(1, block.attempts_left / max(1, cohort.tokens_left))
         return replace(
             step,
             spare_attempts=int(min(pace.spare(backlog), self._attempts_per_vote - 1)),
-            expected_tokens=pace.expected(backlog),
+            expected_tokens=pace.expected(backlog) * blocks_share,
             typical_tokens=self._overall.typical,
             has_teachers=cohort.tally.has_signal,
         )
@@ -66,8 +76,11 @@ class Scheduler:
     def finished(self) -> Iterator[Written]:
         """Yield the records that have just ended. Drop those that ran out of budget midway."""
         for draft in self._drafts:
-            if draft.is_over and (text := self.rules.text(draft.tokens)):
-                cohort = draft.cohort
+            if not draft.is_over:
+                continue
+            cohort = draft.cohort
+            cohort.blocks.leave(draft)
+            if text := self.rules.text(draft.tokens):
                 self._paces[cohort.label].note(len(draft.tokens))
                 self._overall.note(len(draft.tokens))
                 if self._novelty.is_repeat(cohort.label, text) and self._can_redo(cohort):

@@ -10,7 +10,6 @@ opacus would draw from torch's generators, which are not cryptographic, so the d
 import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from opacus.optimizers import DistributedDPOptimizer, DPOptimizer
 from torch import Tensor, nn
@@ -24,10 +23,6 @@ _MARGIN = 0.99  # for rounding in norms, and in each process's part of a sum
 _MOST_IN_FLOAT32 = 2**17  # entries; a larger gradient's norm could be off by more than the margin
 
 Gradients = Sequence[Tensor]  # for each parameter, a row for each of some units
-
-
-def sample_units(count: int, schedule: Schedule, noise: Noise) -> list[int]:
-    return list(np.flatnonzero(noise.generator().random(count) < schedule.rate).tolist())
 
 
 class _Optimizer(DPOptimizer):  # type: ignore[misc]

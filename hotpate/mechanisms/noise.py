@@ -2,11 +2,14 @@
 
 import math
 import secrets
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from randomgen import ChaCha
+
+T = TypeVar("T")
 
 
 class Noise:
@@ -30,6 +33,11 @@ class Noise:
     def generator(self) -> np.random.Generator:
         """Return a fresh NumPy generator, for any other secret draw."""
         return np.random.Generator(ChaCha(key=int.from_bytes(self.key()), rounds=20))
+
+    def poisson_sample(self, units: Sequence[T], rate: float) -> list[T]:
+        """Return a secret sample, which each of the `units` joins independently at this `rate`."""
+        coins = self.generator().random(len(units))
+        return [units[at] for at in np.flatnonzero(coins < rate).tolist()]
 
     def add_gaussian(self, counts: NDArray[Any], sigma: float) -> NDArray[np.float64]:
         """Return `counts` plus N(0, σ²) noise, where σ is `sigma`."""

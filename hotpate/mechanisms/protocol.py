@@ -26,7 +26,7 @@ class Step:
     prior: Floats | None = None  # each token's log odds of winning; the argmax is the public vote
     spare_attempts: int = 0  # how many more times the budget can afford to read these votes
     has_teachers: bool = False  # earlier votes were too strong to come from an empty cohort
-    expected_tokens: float = math.inf  # an estimate of the tokens that the cohort has left
+    expected_tokens: float = math.inf  # an estimate of the tokens that the session has left
     typical_tokens: float = math.inf  # the mean length of the run's finished records
     vote: Vote | None = None  # the default request, built from the run's sampling options
     log_public: Floats | None = None  # the public prompt's log-probabilities at the temperature
@@ -54,7 +54,7 @@ FAILED = Answer(None, heard=False)
 
 
 class Session(ABC):
-    """Aggregates for one cohort, and holds the state of its spending.
+    """Aggregates for one cohort, or one block of sampled teachers, and tracks its spending.
 
     A cohort writes several records at once, so several requests may come before their releases.
     """

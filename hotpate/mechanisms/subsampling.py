@@ -5,6 +5,7 @@ order α, which its (ε, δ) fix before any charge. A charge of ρ bounds the di
 a filter on that sum is valid for adaptive charges (Feldman and Zrnic, 2021). So a step is charged
 its divergence at α, divided by α, and the budget is then converted at α alone. A run and its ledger
 each have an order, and a step is charged the larger of the two figures, which serves both.
+blocks.py charges sampled teachers in the same way.
 """
 
 import math

@@ -35,9 +35,10 @@ class Estimate(NamedTuple):
 def estimates(plan: Plan) -> list[Estimate]:
     length = plan.typical_tokens(plan.settings.size.max_tokens)
     cohorts = [(g.mechanism.teachers, g.quota(i)) for i, g in plan.cohort_order if g.mechanism]
-    cached = (
+    cached = [
         m * length * (1 + min(quota, max(1, 1024 // m), _RECORDS_AT_ONCE)) for m, quota in cohorts
-    )
+    ]
+    cached += [length * group.size for group in plan.groups if group.sampling]  # kept prompts
     first = Estimate(
         "teachers",
         cohort_cap(plan.budget, plan.measured, plan.student).rho,
@@ -74,10 +75,10 @@ def training_estimate(adapter: str | None, tokens: float, rho: float = 0) -> Est
     return Estimate("training", rho, 0, seconds, _TRAINING_GB)
 
 
-def epsilon_alone(stage: str, rho: float, budget: Budget) -> float:
-    if stage == "training":
-        return budget.epsilon_for(rho, at_own_order=True)
-    return rough_epsilon(rho, budget.delta)
+def epsilon_alone(stage: str, rho: float, budget: Budget, is_sampled: bool) -> float:
+    """`is_sampled` says whether the run's teachers or training sample the units."""
+    at_own_order = is_sampled and budget.is_finite and stage in ("teachers", "training")
+    return rough_epsilon(rho, budget.delta, budget.order if at_own_order else None)
 
 
 def _with_caches(plan: Plan, tokens: float) -> float:
@@ -111,7 +112,7 @@ def traffic(plan: Plan) -> Traffic | None:
     cohorts = [
         estimate_traffic(
             group.mechanism.teachers,
-            round(min(group.quota(index) * length, group.mechanism.tokens)),
+            round(min(group.quota(index) * length, group.tokens)),
             prompt,
             engine.access,
             engine.width,

@@ -134,9 +134,8 @@ class RunPlanner:
         extent = training.extent_for(
             settings, units, plan.typical_tokens(cap), self.open_choices.has_gpu
         )
-        budgets = [self.budget, self.ledger or self.budget]
-        rest = (1 - TRAINED_SELECTION_SHARE) * rho
-        return replace(plan, training=training.training_plan(settings, extent, rest, budgets))
+        rest, orders = (1 - TRAINED_SELECTION_SHARE) * rho, self.budget.orders_with(self.ledger)
+        return replace(plan, training=training.training_plan(settings, extent, rest, orders))
 
     def _prompted(self, settings: Settings) -> Plan:
         alone = self._teachers(settings)
@@ -155,14 +154,14 @@ class RunPlanner:
         return _MOST_TOKENS_ON_A_GPU if self.open_choices.has_gpu else _MOST_TOKENS_ON_A_CPU
 
     def _teachers(self, settings: Settings, student: StudentPlan | None = None) -> Plan:
-        plan = CohortPlanner(settings, self.budget, self.measured, student, self.lengths).plan(
-            self.units
-        )
-        return replace(plan, lengths=self.lengths)
+        return replace(self._cohorts(settings, student).plan(self.units), lengths=self.lengths)
 
     def _writers(self, settings: Settings, student: StudentPlan | None = None) -> list[bool]:
-        return list(
-            map(CohortPlanner(settings, self.budget, self.measured, student).writes, self.units)
+        return list(map(self._cohorts(settings, student).writes, self.units))
+
+    def _cohorts(self, settings: Settings, student: StudentPlan | None) -> CohortPlanner:
+        return CohortPlanner(
+            settings, self.budget, self.measured, student, self.lengths, self.ledger
         )
 
     def _caps(self) -> list[int]:

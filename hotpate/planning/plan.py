@@ -9,6 +9,7 @@ from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import Cost
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
+from hotpate.mechanisms.blocks import TeacherSampling
 from hotpate.mechanisms.protocol import Mechanism
 from hotpate.mechanisms.selection import Selection
 from hotpate.mechanisms.subsampling import Schedule
@@ -40,6 +41,8 @@ class Group:
     # A topic holds the label's units in these classes of the leading category, at these anchors.
     classes: list[int] | None = None
     anchors: list[int] | None = None
+    # If set, there is one cohort. It draws its teachers in blocks, and `mechanism` is a block's.
+    sampling: TeacherSampling | None = None
 
     def holds(self, label: str | None, kind: int | None, anchor: int | None) -> bool:
         in_class = self.classes is None or kind in self.classes
@@ -56,6 +59,30 @@ class Group:
     def quota(self, cohort: int) -> int:
         share, extra = divmod(self.records, self.cohorts)
         return share + (cohort < extra)
+
+    @property
+    def tokens(self) -> float:
+        """What the budget buys for one cohort."""
+        blocks = self.sampling.blocks if self.sampling else 1
+        return blocks * self.mechanism.tokens if self.mechanism else 0
+
+    def affordable(self, length: float) -> int:
+        """How many of its records the budget covers, at `length` tokens each."""
+        return sum(int(min(quota, self.tokens / length)) * n for quota, n in self._quotas())
+
+    def passes(self, length: float, prompt: float) -> float:
+        """Tokens through the model, if a record has `length` tokens and a prompt `prompt`."""
+        if self.mechanism is None:
+            return 0
+        # A record that goes on in a new block is loaded too, and is half written on average.
+        load = self.sampling.blocks * (prompt + length / 2) if self.sampling else prompt
+        cohorts = sum(n * (load + min(quota * length, self.tokens)) for quota, n in self._quotas())
+        return self.mechanism.teachers * cohorts
+
+    def _quotas(self) -> list[tuple[int, int]]:
+        """Each quota of the cohorts that write, and how many of them have it."""
+        share, extra = divmod(self.records, self.cohorts)
+        return [(share + 1, extra), (share, (self.cohorts - extra) * (share > 0))]
 
 
 @dataclass(frozen=True)
@@ -121,23 +148,19 @@ class Plan:
 
     def affordable(self, tokens: float) -> int:
         """How many of the teachers' records the budget covers, at so many tokens each."""
-        return sum(
-            int(min(group.quota(index), group.mechanism.tokens / tokens))
-            for index, group in self.cohort_order
-            if group.mechanism
-        )
+        return sum(group.affordable(tokens) for group in self.groups)
 
     @property
     def teacher_passes(self) -> float:
         """Tokens through the model, prompts included."""
         prompt = self.typical_tokens(self.settings.size.max_tokens)
         tokens = self.typical_tokens(self.teachers_cap)
-        return sum(
-            group.mechanism.teachers
-            * (prompt + min(group.quota(i) * tokens, group.mechanism.tokens))
-            for i, group in self.cohort_order
-            if group.mechanism
-        )
+        return sum(group.passes(tokens, prompt) for group in self.groups)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it has charges that hold only at the budget's own Rényi order."""
+        return bool(self.training) or any(group.sampling for group in self.groups)
 
     @property
     def groups_by_label(self) -> dict[str | None, list[Group]]:
@@ -175,7 +198,7 @@ class Plan:
 
     def _capacities(self) -> list[tuple[int, float]]:
         groups = [group for group in self.groups if group.records or self.refusal]
-        return [(group.cohorts, group.mechanism.tokens) for group in groups if group.mechanism]
+        return [(group.cohorts, group.tokens) for group in groups if group.mechanism]
 
     def feasible(self) -> "Plan":
         if self.refusal:

@@ -11,6 +11,7 @@ from hotpate.accounting.cost import Cost
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
+from hotpate.planning.blocks import BlockPlanner, block_planner
 from hotpate.planning.lengths import Lengths
 from hotpate.planning.plan import Group, Measured, Plan, StudentPlan
 from hotpate.planning.shares import apportion
@@ -18,6 +19,11 @@ from hotpate.planning.shares import apportion
 # Smaller cohorts are cheaper to run, but their true size strays further from the planned one.
 SMALLEST_CHOSEN_COHORT = 64
 _ROOM_FOR_REPEATS = 2  # noisy votes to plan for each token, if there is enough data
+_LENGTH_MARGIN = 1.2  # over the data's mean length, if records are not budgeted at their cap
+_PRICE_OF_ROOM = 1.5  # spare tokens may take up to so many times the forward passes
+# Samples replace standing cohorts if they save so many times the passes, with or without a loss.
+_LEAST_SAVING, _LEAST_SAVING_AT_A_LOSS = 1.5, 4
+_SHARE_IF_SHORT = 0.8  # of the most tokens; the last of them would need far larger samples
 _SMALLEST_TOPIC = 24
 _SHORT_RECORD = 64
 _LARGEST_SIZE = 10**12
@@ -86,11 +92,10 @@ class CohortPlanner:
         measured: Measured,
         student: StudentPlan | None = None,
         lengths: Lengths | None = None,
+        ledger: Budget | None = None,
     ) -> None:
-        self._settings, self._student = settings, student
-        # One-line records are budgeted at `max_tokens` each. For longer shapes that would need huge
-        # cohorts, so they are budgeted at their mean length.
-        self._lengths = None if settings.shape.is_line else lengths
+        self._settings, self._student, self._lengths = settings, student, lengths
+        self._orders = budget.orders_with(ledger)
         self._max_tokens = student.seed_tokens if student else settings.size.max_tokens
         self._budget = budget
         self._measured = measured
@@ -106,9 +111,9 @@ class CohortPlanner:
     def require_feasible_teachers(self) -> None:
         """Refuses a `--teachers` that cannot write one record, before any budget is spent.
 
-        The answer does not depend on the data's size, so it need not wait for the noisy count.
+        What fails at any size of the data need not wait for the noisy count.
         """
-        if self._settings.size.teachers and not self._works(0):
+        if self._settings.size.teachers and not self._works(_LARGEST_SIZE):
             raise SettingsError(self._refusal(0))
 
     def plan(self, sizes: Sequence[int]) -> Plan:
@@ -160,6 +165,13 @@ class CohortPlanner:
             has_units and earned >= 0.5 and self._can_write(teachers, math.ceil(earned), self._cap)
         )
 
+    def spare_factor(self, group: Group) -> float:
+        """How many times over one cohort of all the `group`'s units could write its records."""
+        whole = self._settings.aggregation.calibrate(self._most_teachers(group.size), self._cap)
+        return (
+            whole.tokens / self._token_budgets(group.records, self._labels.index(group.label))[-1]
+        )
+
     def divided(self, label: Group, sizes: Sequence[int]) -> list[Group]:
         """Splits a label's group into topics, sharing its records in proportion to `sizes`."""
         if len(sizes) == 1:
@@ -177,17 +189,90 @@ class CohortPlanner:
         return teachers > 0 and tokens >= self._tokens(records, label)
 
     def _tokens(self, records: int, label: int | None) -> int:
-        """The tokens to budget for `records`: one at `max_tokens`, the rest at typical length."""
-        typical = self._lengths.mean(self._max_tokens, label) if self._lengths else self._max_tokens
-        return math.ceil(self._max_tokens + (records - 1) * typical) if records else 0
+        """The tokens to budget for `records`.
+
+        One-line records count at `max_tokens`. For longer shapes that would need huge cohorts, so
+        all but one count at their mean length.
+        """
+        length = self._max_tokens if self._settings.shape.is_line else self._mean_length(label)
+        return math.ceil(self._max_tokens + (records - 1) * length) if records else 0
+
+    def _mean_length(self, label: int | None) -> float:
+        return self._lengths.mean(self._max_tokens, label) if self._lengths else self._max_tokens
+
+    def _token_budgets(self, records: int, label: int | None) -> list[int]:
+        """The tokens that could be budgeted for `records`, from the most to the fewest."""
+        usual = self._tokens(records, label)
+        lean = self._max_tokens + (records - 1) * _LENGTH_MARGIN * self._mean_length(label)
+        return [self._room * usual, usual, usual if self._student else min(usual, math.ceil(lean))]
+
+    @property
+    def _room(self) -> int:
+        settings = self._settings
+        # --max-attempts fixes the number of votes, so a larger cohort would gain no spare ones.
+        wants_room = settings.repeats_votes and not settings.aggregation.max_attempts
+        is_long = self._lengths and not settings.shape.is_line
+        return _ROOM_FOR_REPEATS if wants_room and not (self._student or is_long) else 1
 
     def _most_teachers(self, size: int) -> int:
         return self._settings.size.teachers or size // self._units_per_teacher
 
     def _works(self, size: int) -> bool:
-        return self._can_write(self._most_teachers(size), 1, self._cap)
+        if self._can_write(self._most_teachers(size), 1, self._cap):
+            return True
+        blocks = self._blocks(size) if self._settings.size.teachers else None
+        return blocks is not None and blocks.most_tokens >= self._max_tokens
 
     def _group(self, label: str | None, size: int, records: int) -> Group:
+        """Sampled teachers, if they write more of the records or take far fewer forward passes."""
+        standing, sampled = (
+            self._standing(label, size, records),
+            self._sampled(label, size, records),
+        )
+        if sampled is None:
+            return standing
+        length = self._mean_length(self._labels.index(label))
+        ours, theirs = sampled.affordable(length), standing.affordable(length)
+        if ours > theirs:
+            return sampled
+        if self._settings.size.teachers or ours < theirs == records:
+            return standing
+        saving = _LEAST_SAVING if ours == theirs else _LEAST_SAVING_AT_A_LOSS
+        is_cheaper = saving * theirs * sampled.passes(length, length) <= ours * standing.passes(
+            length, length
+        )
+        return sampled if ours and is_cheaper else standing
+
+    def _blocks(self, size: int) -> BlockPlanner | None:
+        """None where teachers are not sampled. Only a cost in ρ alone gains by it."""
+        options = self._settings.aggregation
+        if not self._budget.is_finite or options.aggregator.spends_delta or options.max_attempts:
+            return None
+        teachers = self._settings.size.teachers
+        return block_planner(
+            options, size, self._units_per_teacher, teachers, self._cap.rho, self._orders
+        )
+
+    def _sampled(self, label: str | None, size: int, records: int) -> Group | None:
+        if not records or (planner := self._blocks(size)) is None:
+            return None
+        index = self._labels.index(label)
+        length, budgets = self._mean_length(index), self._token_budgets(records, index)
+        if budgets[-1] > planner.most_tokens:
+            budgets = [max(self._max_tokens, math.floor(_SHARE_IF_SHORT * planner.most_tokens))]
+        found = (
+            planner.cheapest(tokens, min(tokens, records * length), length) for tokens in budgets
+        )
+        groups = [
+            Group(label, size, Fraction(1), records, blocks.mechanism, sampling=blocks.sampling)
+            for blocks in found
+            if blocks
+        ]
+        most = _PRICE_OF_ROOM * min((group.passes(length, length) for group in groups), default=0)
+        return next((group for group in groups if group.passes(length, length) <= most), None)
+
+    def _standing(self, label: str | None, size: int, records: int) -> Group:
+        """Disjoint cohorts, whose teachers stay for all of their records."""
         if teachers := self._settings.size.teachers:
             shares = max(Fraction(1), Fraction(size, teachers * self._units_per_teacher))
             return Group(
@@ -199,10 +284,7 @@ class CohortPlanner:
             )
         # Each token needs a forward pass per teacher, so take the smallest cohorts that suffice.
         available = self._most_teachers(size)
-        # --max-attempts fixes the number of votes, so a larger cohort would gain no spare ones.
-        wants_room = self._settings.repeats_votes and not self._settings.aggregation.max_attempts
-        room = _ROOM_FOR_REPEATS if wants_room and not (self._student or self._lengths) else 1
-        index = self._labels.index(label)
+        room, index = self._room, self._labels.index(label)
         cohorts = bisect.bisect_left(
             range(1, available // SMALLEST_CHOSEN_COHORT + 1),
             True,

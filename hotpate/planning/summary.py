@@ -70,7 +70,7 @@ def _describe_stages(plan: Plan) -> list[str]:
     for estimate in estimates(plan):
         cost = "no cost"
         if estimate.rho and budget.is_finite:
-            alone = epsilon_alone(estimate.stage, estimate.rho, budget)
+            alone = epsilon_alone(estimate.stage, estimate.rho, budget, plan.is_sampled)
             cost = f"{estimate.rho / budget.cap.rho:.0%} of the budget (alone, ε = {alone:.2g})"
         made = counted(estimate.records, nouns.get(estimate.stage, "record"))
         made = "an adapter" if estimate.stage == "training" else made
@@ -96,9 +96,12 @@ def _describe_label(plan: Plan, groups: Sequence[Group]) -> str:
     mechanisms = [group.mechanism for group in groups if group.mechanism]
     if not mechanisms:
         return f"{size}; only the public prompt writes"
-    cohorts = counted(sum(group.cohorts for group in groups), "cohort")
     teachers = sorted(mechanism.teachers for mechanism in mechanisms)
+    cohorts = sum(group.cohorts for group in groups if not group.sampling)
+    samples = sum(group.sampling.blocks for group in groups if group.sampling)
+    kinds = [counted(cohorts, "cohort")] * bool(cohorts)
+    kinds += [counted(samples, "secret sample")] * bool(samples)
     if len(groups) == 1:
-        return f"{size}; {cohorts} of {teachers[0]:,} teachers; {mechanisms[0].summary()}"
+        return f"{size}; {kinds[0]} of {teachers[0]:,} teachers; {mechanisms[0].summary()}"
     span = f"{teachers[0]:,} to {teachers[-1]:,}"
-    return f"{size} sorted into {len(groups)} topics; {cohorts} of {span} teachers"
+    return f"{size} sorted into {len(groups)} topics; {' and '.join(kinds)} of {span} teachers"

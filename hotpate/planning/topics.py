@@ -1,5 +1,6 @@
 """Divides a label's cohorts among topics, by noisy counts and public anchors."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -7,34 +8,50 @@ from functools import partial
 
 import numpy as np
 
+from hotpate.accounting.budget import Budget
 from hotpate.planning.categories import leading_category
 from hotpate.planning.plan import Group, Plan
-from hotpate.planning.planner import CohortPlanner
+from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, CohortPlanner
 from hotpate.teachers.backends.reductions import Floats
 
 _MOST_TOPICS = 48  # for a label, unless the user asks for more
 _ROOM_FOR_UNEVEN_TOPICS = Fraction(5, 4)
+_SHARE_FOR_TOPICS = 0.6  # of a sampled group's spare tokens; with more, samples would be large
 
 
 def wanted_topics(plan: Plan) -> list[int]:
-    """For each group. As many as it has cohorts, so that topics take no teachers from them."""
+    """For each group. Only as many as leave its records paid for."""
     asked = plan.settings.data.topics
     if plan.refusal or not plan.settings.may_have_topics:
         return [1] * len(plan.groups)
-    most = [asked if isinstance(asked, int) else min(_MOST_TOPICS, g.cohorts) for g in plan.groups]
+    most = [
+        asked if isinstance(asked, int) else min(_MOST_TOPICS, _topics_to_spare(plan, group))
+        for group in plan.groups
+    ]
     return [
         max(1, min(count, group.records)) if group.mechanism else 1
         for count, group in zip(most, plan.groups, strict=True)
     ]
 
 
-def sorted_one_in(group: Group) -> Fraction:
+def _topics_to_spare(plan: Plan, group: Group) -> int:
+    """A group's tokens grow with the square of its size, so k topics together get 1/k of them."""
+    if not group.sampling:
+        return group.cohorts
+    spare = _SHARE_FOR_TOPICS * _planner(plan, None).spare_factor(group)
+    return min(math.floor(spare), group.size // SMALLEST_CHOSEN_COHORT)
+
+
+def sorted_one_in(plan: Plan, group: Group) -> Fraction:
     """Embedding is slow, so only about as many units are sorted as the records need."""
+    if group.sampling:
+        surplus = _planner(plan, None).spare_factor(group) / min(_MOST_TOPICS, group.records)
+        return Fraction(max(1, math.floor(math.sqrt(surplus) / 2)))
     writing = max(1, min(group.cohorts, group.records)) * _ROOM_FOR_UNEVEN_TOPICS
     return max(Fraction(1), group.shares / writing)
 
 
-def divided_by_category(plan: Plan) -> Plan:
+def divided_by_category(plan: Plan, ledger: Budget | None) -> Plan:
     """With no labels, a record's first category stands in, so that a cohort agrees on its value.
 
     That is free: the values and their sizes are paid for, and a unit's class depends on it alone.
@@ -42,7 +59,7 @@ def divided_by_category(plan: Plan) -> Plan:
     category, data = leading_category(plan.categories), plan.settings.data
     if category is None or data.labels or data.topics != "auto" or max(wanted_topics(plan)) == 1:
         return plan
-    planner, (whole,), totals = _planner(plan), plan.groups, category.totals
+    planner, (whole,), totals = _planner(plan, ledger), plan.groups, category.totals
     suits = partial(planner.suits_a_topic, records_per_unit=whole.records / sum(totals))
     topics = [[kind] for kind, size in enumerate(totals) if suits(size)]
     if len(topics) < 2:
@@ -57,9 +74,11 @@ def divided_by_category(plan: Plan) -> Plan:
     return replace(plan, groups=tuple(replace(group, classes=kinds) for group, kinds in pairs))
 
 
-def divided_by_topic(plan: Plan, found: Sequence[tuple[Floats, Sequence[int]]] | None) -> Plan:
+def divided_by_topic(
+    plan: Plan, found: Sequence[tuple[Floats, Sequence[int]]] | None, ledger: Budget | None
+) -> Plan:
     """`found` has each group's anchors, and the noisy count of its units at each of them."""
-    planner, groups = _planner(plan), list[Group]()
+    planner, groups = _planner(plan, ledger), list[Group]()
     for index, group in enumerate(plan.groups):
         anchors, sizes = found[index] if found else (np.ones((1, 1)), [group.size])
         rate = group.records / max(1, sum(sizes))
@@ -69,7 +88,9 @@ def divided_by_topic(plan: Plan, found: Sequence[tuple[Floats, Sequence[int]]] |
         parts = planner.divided(group, [sum(sizes[at] for at in topic) for topic in topics])
         for part, topic in zip(parts, topics, strict=True):
             if len(topics) > 1:  # a size is that of the whole topic, and not of its sample
-                part = replace(part, anchors=topic, size=round(part.size * sorted_one_in(group)))
+                part = replace(
+                    part, anchors=topic, size=round(part.size * sorted_one_in(plan, group))
+                )
             if group.topic is not None:  # a category has divided the data already
                 part = replace(part, topic=len(groups), classes=group.classes)
             groups.append(part)
@@ -91,5 +112,7 @@ def merged_topics(
     return topics
 
 
-def _planner(plan: Plan) -> CohortPlanner:
-    return CohortPlanner(plan.settings, plan.budget, plan.measured, plan.student, plan.lengths)
+def _planner(plan: Plan, ledger: Budget | None) -> CohortPlanner:
+    return CohortPlanner(
+        plan.settings, plan.budget, plan.measured, plan.student, plan.lengths, ledger
+    )

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from hotpate.accounting.budget import Budget
 from hotpate.config.settings import Settings
 from hotpate.config.training import for_teachers, is_installed
 from hotpate.mechanisms.subsampling import Schedule
@@ -44,11 +43,9 @@ def adapter_of(settings: Settings) -> str:
 
 
 def training_plan(
-    settings: Settings, extent: Extent, rho: float, budgets: list[Budget]
+    settings: Settings, extent: Extent, rho: float, orders: tuple[float, ...]
 ) -> TrainingPlan:
-    """`budgets` are the run's and its ledger's."""
     options, adapter = settings.training, adapter_of(settings)
-    orders = sorted({budget.order for budget in budgets if budget.is_finite})
     schedule = Schedule.within(rho, extent.rate, extent.steps, orders)
     usual = _DRIFTS[adapter] / math.sqrt(extent.steps)
     learning_rate = options.learning_rate or usual / (

@@ -4,13 +4,15 @@ import math
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from hotpate.accounting.cost import Cost, gaussian_cost
 from hotpate.config.training import TRAINED
 from hotpate.mechanisms.aggregators import AGGREGATORS
+from hotpate.mechanisms.blocks import TeacherSampling
+from hotpate.mechanisms.subsampling import Schedule
 from hotpate.release.receipt import Receipt
 from hotpate.stages.protocol import Lost, Statistic
 from hotpate.stages.selection import SelectionRound
@@ -18,6 +20,8 @@ from hotpate.stages.teachers import Teachers
 from hotpate.stages.topics import Anchors, Means, TopicSizes
 from hotpate.stages.training import Training
 from hotpate.steps.protocol import STEPS
+
+Sample = TypeVar("Sample", TeacherSampling, Schedule)
 
 OTHER_MACHINES = 1e-6  # relative tolerance; machines round a step's cost differently, by far less
 WRITING = (Teachers.name, Training.name, SelectionRound.name)  # the stages after the plan
@@ -29,40 +33,39 @@ def stage_costs(receipt: Receipt) -> list[Cost]:
     """Each stage's cost, recomputed from its parameters. The ρ listed beside them is not used.
 
     The exceptions are a custom aggregator and a statistic with no σ, where only ρ is known.
+    A sample is priced at the order of the receipt's budget, whatever orders it lists.
     """
-    return [_cost(entry, receipt) for entry in receipt.stages]
+    orders = receipt.whole_budget.orders_with(None)
+    return [_cost(entry, receipt, orders) for entry in receipt.stages]
 
 
-def _cost(entry: dict[str, Any], receipt: Receipt) -> Cost:
+def _cost(entry: dict[str, Any], receipt: Receipt, orders: tuple[float, ...] | None) -> Cost:
+    """With no `orders`, a sample is priced at those that it lists."""
     name = entry["name"]
+
+    def priced(sample: Sample) -> Sample:
+        return sample if orders is None else replace(sample, orders=orders)
+
     if name == Teachers.name:
-        listed = [group.mechanism for group in receipt.groups if group.mechanism]
         if receipt.cost_is_authors_claim:
             return Cost(math.inf if entry["rho"] is None else entry["rho"])
-        return Teachers(tuple(AGGREGATORS[receipt.aggregator](**m) for m in listed), Cost()).cost()
+        kind = AGGREGATORS[receipt.aggregator]
+        groups = [(group.sampling, group.mechanism) for group in receipt.groups if group.mechanism]
+        return Teachers(tuple(priced(s) if s else kind(**m) for s, m in groups), Cost()).cost()
     if name == Training.name:
         if receipt.training is None:
             return Cost(math.inf)
-        orders = tuple(filter(None, [order_of(receipt)]))
-        schedule = replace(receipt.training.schedule, orders=orders)
-        return Training(replace(receipt.training, schedule=schedule)).cost()
+        return Training(
+            replace(receipt.training, schedule=priced(receipt.training.schedule))
+        ).cost()
     if entry["sigma"] is None:
         return Cost(entry["rho"] if name in _PRICED_AS_LISTED else math.inf)
-    if (kind := STEPS.get(name)) and issubclass(kind, Statistic):
-        return msgspec.convert(entry, kind).cost()
+    if (step := STEPS.get(name)) and issubclass(step, Statistic):
+        return msgspec.convert(entry, step).cost()
     return gaussian_cost(entry["sigma"], 1)  # in every version's receipts, σ is for sensitivity 1
 
 
-def order_of(receipt: Receipt) -> float | None:
-    """The Rényi order at which training is accounted, or None if ε is infinite.
-
-    The budget fixes the order. It is never chosen to make the training look cheapest.
-    """
-    budget = receipt.whole_budget
-    return budget.order if budget.is_finite else None
-
-
-def check_stages(receipt: Receipt, costs: list[Cost]) -> list[str]:
+def check_stages(receipt: Receipt) -> list[str]:
     """The problems with the receipt's list of stages, if any.
 
     Every stage that its other fields imply must be listed as often as it ran, at its true cost.
@@ -73,7 +76,7 @@ def check_stages(receipt: Receipt, costs: list[Cost]) -> list[str]:
     allowed[Lost.name] = listed[Lost.name]
     problems = [f"no stage pays for the {name}" for name in needed - listed]
     problems += [f"the stage {name} is listed more often than it ran" for name in listed - allowed]
-    return problems or _check_amounts(receipt, costs)
+    return problems or _check_amounts(receipt)
 
 
 def _needed(receipt: Receipt) -> Counter[str]:
@@ -92,16 +95,14 @@ def _needed(receipt: Receipt) -> Counter[str]:
     return Counter([name for name, value in fields.items() if value] + rounds)
 
 
-def _check_amounts(receipt: Receipt, costs: list[Cost]) -> list[str]:
+def _check_amounts(receipt: Receipt) -> list[str]:
     problems, statistics = [], 0.0
     results = {"count": receipt.count, "lengths": receipt.lengths}
-    for entry, cost in zip(receipt.stages, costs, strict=True):
-        name, rho = entry["name"], entry["rho"]
+    for entry in receipt.stages:
+        # The listed ρ covers the ledger's Rényi order as well as the run's.
+        name, rho, cost = entry["name"], entry["rho"], _cost(entry, receipt, None)
         if (result := results.get(name)) and entry["sigma"] != result.sigma:
             problems.append(f"the stage {name} has other noise than its result")
-        # The listed ρ covers the ledger's Rényi order as well as the run's.
-        if name == Training.name and receipt.training:
-            cost = Training(receipt.training).cost()
         if rho is not None and not math.isclose(rho, cost.rho, rel_tol=OTHER_MACHINES):
             problems.append(f"the stage {name} does not cost what is listed")
         statistics += cost.rho if name not in WRITING else 0

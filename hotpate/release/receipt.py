@@ -16,6 +16,7 @@ from hotpate.accounting.cost import Cost, gaussian_cost
 from hotpate.accounting.usage import RunEntry, used_by
 from hotpate.config.shape import SHAPES, ShapeOptions
 from hotpate.errors import SettingsError
+from hotpate.mechanisms.blocks import TeacherSampling
 from hotpate.mechanisms.registry import is_built_in, parameters_of
 from hotpate.planning.categories import Category
 from hotpate.planning.lengths import Lengths
@@ -159,6 +160,7 @@ class PlannedGroup(Fields, frozen=True, kw_only=True):
     cohorts: int
     records_planned: int
     mechanism: dict[str, Any] | None
+    sampling: TeacherSampling | None = None  # if set, `mechanism` is that of one block
 
     @staticmethod
     def of(group: Group) -> "PlannedGroup":
@@ -169,12 +171,14 @@ class PlannedGroup(Fields, frozen=True, kw_only=True):
             cohorts=group.cohorts,
             records_planned=group.records,
             mechanism=None if group.mechanism is None else parameters_of(group.mechanism),
+            sampling=group.sampling,
         )
 
 
 class GroupOutcome(PlannedGroup, frozen=True, kw_only=True):
     attempts: list[int]  # for each cohort that wrote
     yields: list[int]
+    blocks: int = 0  # of sampled teachers, that were drawn
     heard: float | None
 
 
@@ -238,6 +242,11 @@ class Receipt(Promise, frozen=True, kw_only=True):
     @property
     def is_unproven(self) -> bool:
         return self.claims_privacy and not self.batch_invariant
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it has charges that hold only at the budget's own Rényi order."""
+        return bool(self.training) or any(group.sampling for group in self.groups)
 
     @property
     def records_planned(self) -> int:

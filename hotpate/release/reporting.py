@@ -133,6 +133,7 @@ def _outcome(plan: Plan, group: Group, tallies: Tallies) -> GroupOutcome:
         **asdict(PlannedGroup.of(group)),
         attempts=[tally.attempts for tally in tallies[group.part]],
         yields=[tally.yields for tally in tallies[group.part]],
+        blocks=sum(tally.blocks for tally in tallies[group.part]),
         heard=_signal(plan, [group], tallies),
     )
 

@@ -69,6 +69,8 @@ def describe_receipt(receipt: Receipt) -> str:
             f"  teachers wrote the first {receipt.teachers_records:,}; "
             f"the rest were selected from those of {receipt.generation.student_model}"
         )
+    if blocks := sum(group.blocks for group in receipt.groups):
+        lines.append(f"  the teachers were drawn in {counted(blocks, 'secret sample')}")
     if receipt.forced_tokens:
         share = receipt.forced_tokens / (receipt.forced_tokens + (receipt.voted_tokens or 0))
         lines.append(

@@ -12,7 +12,7 @@ from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
 from hotpate.release.output import ADAPTER, RECEIPT, SYNTHETIC, hashes_in
-from hotpate.release.pricing import OTHER_MACHINES, WRITING, check_stages, order_of, stage_costs
+from hotpate.release.pricing import OTHER_MACHINES, WRITING, check_stages, stage_costs
 from hotpate.release.receipt import Receipt
 from hotpate.stages.teachers import Teachers
 from hotpate.teachers.data.tables import read_text
@@ -50,7 +50,7 @@ def verify(where: PathLike) -> Verdict:
 
 def _check_promise(receipt: Receipt) -> tuple[float, list[str]]:
     spent, budget, costs = receipt.spent.cost, receipt.budget.cost, stage_costs(receipt)
-    problems = check_stages(receipt, costs)
+    problems = check_stages(receipt)
     # No code that a receipt names is run. All that is known of such an aggregator is that the
     # ledger held its charges to the budget.
     if receipt.cost_is_authors_claim:
@@ -92,11 +92,20 @@ def _check_cohorts(receipt: Receipt) -> tuple[Cost, list[str]]:
                 problems.append("there is teacher signal without a mechanism to pay for it")
             continue
         mechanism = AGGREGATORS[receipt.aggregator](**group.mechanism)
-        for done in zip(group.attempts, group.yields, strict=True):
-            least = least.maximum(mechanism.least_cost(*done))
+        blocks = 1
+        if sampling := group.sampling:
+            blocks = group.blocks
+            least = least.maximum(sampling.block_cost.times(blocks))
+            if blocks > sampling.blocks:
+                problems.append("a cohort drew more samples than it paid for")
+            if not mechanism.cost.within(Cost(sampling.block_rho)):
+                problems.append("a block's aggregator costs more than the block's cap")
+        else:
+            for done in zip(group.attempts, group.yields, strict=True):
+                least = least.maximum(mechanism.least_cost(*done))
         if mechanism.layout != receipt.layout:
             problems.append("a cohort is priced for another layout than the run's")
-        if max(group.attempts, default=0) > mechanism.attempt_limit:
+        if max(group.attempts, default=0) > blocks * mechanism.attempt_limit:
             problems.append("a cohort made more attempts than it paid for")
     return least, problems
 
@@ -104,7 +113,9 @@ def _check_cohorts(receipt: Receipt) -> tuple[Cost, list[str]]:
 def _epsilon(cost: Cost, receipt: Receipt) -> float:
     if receipt.insecure_noise_seed or not cost.delta_extra < receipt.delta < 1:
         return math.inf
-    order = order_of(receipt) if receipt.training else None
+    # The budget fixes the order. It is never chosen to make the samples look cheapest.
+    budget = receipt.whole_budget
+    order = budget.order if receipt.is_sampled and budget.is_finite else None
     return epsilon_of(cost.rho, conversion_delta(receipt.delta, cost.delta_extra), order)
 
 

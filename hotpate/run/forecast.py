@@ -71,6 +71,7 @@ def _as_json(plan: Plan, stages: list[dict[str, Any]]) -> dict[str, Any]:
         **Promise.of(plan, stages).as_dict(),
         **dict.fromkeys(("sigma", "threshold")),
         **(parameters_of(mechanism) if mechanism else {}),
+        "sampling": PlannedGroup.of(plan.groups[0]).as_dict()["sampling"],
         "feasible": plan.refusal is None,
         "cohorts": sum(group.cohorts for group in plan.groups),
         "rho": finite(cohort_cap(plan.budget, plan.measured, plan.student).rho),
@@ -82,7 +83,10 @@ def _as_json(plan: Plan, stages: list[dict[str, Any]]) -> dict[str, Any]:
         "traffic": sent._asdict() if (sent := traffic(plan)) else None,
         "forecast": [
             stage._asdict()
-            | {"rho": finite(stage.rho), "epsilon": finite(epsilon_alone(*stage[:2], plan.budget))}
+            | {
+                "rho": finite(stage.rho),
+                "epsilon": finite(epsilon_alone(*stage[:2], plan.budget, plan.is_sampled)),
+            }
             for stage in estimates(plan)
         ],
     }

@@ -2,7 +2,8 @@
 
 Cost: each aggregator's cost is proved in mechanisms/aggregators/. A keyed hash of a unit alone
 assigns it to one cohort, and each cohort has its own account in the ledger. By parallel
-composition, the stage costs the maximum over its cohorts.
+composition, the stage costs the maximum over its cohorts. A cohort that samples its teachers pays
+for blocks instead of tokens, at the price that mechanisms/blocks.py proves.
 """
 
 import math
@@ -15,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from hotpate.accounting.cost import Cost
-from hotpate.accounting.ledger import Account, HeadroomAccount
-from hotpate.decoding.cohort import Cohort
+from hotpate.accounting.ledger import Account, HeadroomAccount, LedgerAccount
+from hotpate.decoding.blocks import Block, Blocks
+from hotpate.decoding.cohort import Cohort, Tally
 from hotpate.decoding.loop import write_records
-from hotpate.mechanisms.protocol import BuiltIn, Mechanism, PublicVote, Session
+from hotpate.mechanisms.blocks import TeacherSampling
+from hotpate.mechanisms.protocol import BuiltIn, Mechanism, PublicVote
 from hotpate.planning.plan import Group, Plan
 from hotpate.records import Layout
 from hotpate.stages.data import PrivateData
@@ -34,7 +37,8 @@ class Teachers(Stage):
     name = "teachers"
     title = "Teachers writing"
 
-    mechanisms: tuple[Mechanism, ...]  # one for each group of the plan that has teachers
+    # For each group of the plan that has teachers, what sets its cost.
+    groups: tuple[Mechanism | TeacherSampling, ...]
     cap: Cost  # the most that a cohort may spend; a custom aggregator is assumed to spend it all
 
     def parameters(self) -> dict[str, Any]:
@@ -42,13 +46,17 @@ class Teachers(Stage):
         return {}
 
     def cost(self) -> Cost:
-        costs = (m.cost if isinstance(m, BuiltIn) else self.cap for m in self.mechanisms)
+        costs = (
+            g.cost if isinstance(g, BuiltIn | TeacherSampling) else self.cap for g in self.groups
+        )
         return reduce(Cost.maximum, costs, Cost())
 
     def run(self, data: PrivateData, known: Known, resources: Resources) -> None:
         plan, progress = known.final_plan, resources.progress
         earlier = [(plan.groups[i].label, text) for i, text in seeds_in(resources.state, plan)]
         layout, marks = Layout.of(plan.settings), {"source": "teachers"} if plan.student else {}
+        if plan.is_sampled:
+            resources.run.note_subsampling()
         with progress.bar(plan.teachers_records, "Teachers", done=len(earlier)):
             for text, label, cohort in write_records(
                 _cohorts(data, known, resources),
@@ -69,43 +77,75 @@ def _cohorts(data: PrivateData, known: Known, resources: Resources) -> Iterator[
     units = data.by_group(plan, state.contents.unit_anchors)
     members = {g.part: cohorts_of(units[g.part], data.key, g.shares) for g in plan.groups}
     for number, (index, group) in enumerate(plan.cohort_order):
-        tally, mechanism = state.tally(number), group.mechanism
+        tally = state.tally(number)
         if tally.ran_out or tally.records == group.quota(index):
             continue
-        teachers = []
-        if mechanism is not None:
-            mechanism = mechanism.rest(resources.run.cohort_account(number).spent(), tally.attempts)
-            if not mechanism.attempt_limit:
-                tally.ran_out, tally.lost_block = True, mechanism.spends_delta
-                continue
-            cohort_units: list[Unit] = members[group.part].get(index, [])
-            layout = plan.settings.aggregation.layout
-            teachers = teachers_of(cohort_units, data.key, layout, mechanism.teachers)
-        model = resources.models.teachers
-        prompts = model.prompts[group.label]
-        load = partial(model.backend.load, shared=prompts.shared, max_tokens=plan.teachers_cap)
+        cohort = _Teachers(members[group.part].get(index, []), data.key, group, plan, resources)
+        blocks, tokens = cohort.blocks(resources.run.cohort_account(number), tally)
+        if blocks is None:
+            tally.ran_out, tally.lost_block = (
+                True,
+                plan.settings.aggregation.aggregator.spends_delta,
+            )
+            continue
+        prompts = resources.models.teachers.prompts[group.label]
         yield Cohort(
             number=number,
             label=group.label,
             quota=group.quota(index),
-            planned_teachers=mechanism.teachers if mechanism else 1,
+            planned_teachers=group.mechanism.teachers if group.mechanism else 1,
             longest_prompt=prompts.longest,
-            planned_tokens=tally.used + mechanism.tokens if mechanism else math.inf,
-            session=_session(mechanism, number, plan, resources),
-            public=load([prompts.public]),
-            teachers=load([prompts.prompt(texts) for texts in teachers]),
+            planned_tokens=tally.used + tokens,
+            public=cohort.load([()]),
+            blocks=blocks,
             tally=tally,
             lengths=_lengths(plan, group, np.random.default_rng([known.seed, number])),
         )
 
 
-def _session(mechanism: Mechanism | None, cohort: int, plan: Plan, resources: Resources) -> Session:
-    if mechanism is None:
-        return PublicVote()
-    account: Account = resources.run.cohort_account(cohort)
-    if plan.student:
-        account = HeadroomAccount(account, plan.student.selection.cost)
-    return mechanism.open(account, resources.noise)
+@dataclass(frozen=True, repr=False)
+class _Teachers:
+    """Turns one cohort's units into teachers: all of them at once, or a sample at a time."""
+
+    units: list[Unit]
+    key: bytes
+    group: Group
+    plan: Plan
+    resources: Resources
+
+    def blocks(self, ledger: LedgerAccount, tally: Tally) -> tuple[Blocks | None, float]:
+        """The blocks that the ledger has yet to pay for, if any, and the tokens that they buy."""
+        mechanism, sampling, student = self.group.mechanism, self.group.sampling, self.plan.student
+        if mechanism is None:
+            return Blocks(lambda: Block(self.load([]), PublicVote())), math.inf
+        account = HeadroomAccount(ledger, student.selection.cost) if student else ledger
+        if sampling is None:
+            rest = mechanism.rest(ledger.spent(), tally.attempts)
+            blocks = Blocks(partial(self._block, self.units, rest, account))
+            return blocks if rest.attempt_limit else None, rest.tokens
+
+        def draw() -> Block:
+            sample, block_account = sampling.draw(self.units, account, self.resources.noise)
+            tally.blocks += 1
+            return self._block(sample, mechanism, block_account, mechanism.attempt_limit)
+
+        tally.blocks = sampling.blocks_paid(ledger.spent())  # a crash closes the open ones
+        left = max(0, sampling.blocks - tally.blocks)
+        return Blocks(draw, left) if left else None, left * mechanism.tokens
+
+    def load(self, teachers: list[tuple[str, ...]]) -> Any:
+        """`teachers` has each one's texts. One with none gets the public prompt."""
+        model = self.resources.models.teachers
+        prompts = model.prompts[self.group.label]
+        tokens = [prompts.prompt(texts) for texts in teachers]
+        return model.backend.load(tokens, shared=prompts.shared, max_tokens=self.plan.teachers_cap)
+
+    def _block(
+        self, units: list[Unit], mechanism: Mechanism, account: Account, attempts: float = math.inf
+    ) -> Block:
+        layout = self.plan.settings.aggregation.layout
+        teachers = self.load(teachers_of(units, self.key, layout, mechanism.teachers))
+        return Block(teachers, mechanism.open(account, self.resources.noise), attempts)
 
 
 def _lengths(plan: Plan, group: Group, rng: np.random.Generator) -> Iterator[int]:

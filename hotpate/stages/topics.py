@@ -30,7 +30,8 @@ class Means(Statistic):
 
     def run(self, data: PrivateData, known: Known, resources: Resources) -> list[list[float]]:
         vectors = [rows for _, rows in _samples(data, known, resources)]
-        sizes = [float(group.size / sorted_one_in(group)) for group in known.final_plan.groups]
+        plan = known.final_plan
+        sizes = [float(group.size / sorted_one_in(plan, group)) for group in plan.groups]
         account = resources.run.shared_account()
         return [
             m.tolist() for m in noisy_means(vectors, sizes, self.sigma, account, resources.noise)
@@ -82,14 +83,10 @@ def _samples(
     """For each group, the units that are sorted, and their embeddings."""
     plan, progress = known.final_plan, resources.progress
     members, none = data.by_group(plan), known.results[MakeAnchors.name][:0]
-    samples = [
-        [
-            u
-            for u in members[group.part]
-            if count > 1 and is_sampled(u, data.key, sorted_one_in(group))
-        ]
-        for group, count in zip(plan.groups, wanted_topics(plan), strict=True)
-    ]
+    samples = []
+    for group, count in zip(plan.groups, wanted_topics(plan), strict=True):
+        units, one_in = members[group.part] if count > 1 else [], sorted_one_in(plan, group)
+        samples.append([unit for unit in units if is_sampled(unit, data.key, one_in)])
     is_first = Means.name not in known.results  # later stages find the embeddings made
     with progress.bar(sum(map(len, samples)), "Sorting into topics") if is_first else nullcontext():
         advance = progress.advance if is_first else lambda count: None

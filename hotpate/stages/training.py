@@ -73,7 +73,7 @@ class Training(Stage):
     def _train(
         self, data: PrivateData, checkpoint: "Checkpoint", known: Known, resources: Resources
     ) -> None:
-        from hotpate.mechanisms.dp_sgd import DpSgd, sample_units  # these import opacus and peft
+        from hotpate.mechanisms.dp_sgd import DpSgd  # these import opacus and peft
         from hotpate.training.adapters import trainable
         from hotpate.training.examples import declining, example_of
         from hotpate.training.gradients import unit_gradients
@@ -96,8 +96,8 @@ class Training(Stage):
                 sgd.adam.load_state_dict(checkpoint.adam)
             for step in range(checkpoint.steps, schedule.steps):
                 rate = declining(plan.learning_rate, step, schedule.steps)
-                sampled = sample_units(len(units), schedule, noise)
-                batch = [example_of(*units[place], known.settings) for place in sampled]
+                sampled = noise.poisson_sample(units, schedule.rate)
+                batch = [example_of(*unit, known.settings) for unit in sampled]
                 sgd.add_up(unit_gradients(trainee.model, share(batch, rate), trainee.rows))
                 sgd.release(rate, run.shared_account(), noise)
                 if (schedule.steps - step - 1) % every == 0:

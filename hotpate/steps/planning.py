@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from hotpate.config.settings import Settings
+from hotpate.mechanisms.blocks import TeacherSampling
 from hotpate.mechanisms.registry import parameters_of
 from hotpate.planning.lengths import LEAST_CAP
 from hotpate.planning.plan import Group, Plan, StudentPlan, TrainingPlan
@@ -78,7 +79,7 @@ class MakePlan(FreeStep):
             raise Doomed(plan.refusal)
         if reason:
             say(reason)
-        return divided_by_category(plan)
+        return divided_by_category(plan, known.ledger)
 
     def expected(self, known: Known) -> Plan:
         return known.best_plan()[0]
@@ -114,7 +115,7 @@ class MakePlan(FreeStep):
 def groups_to_json(groups: Sequence[Group]) -> list[dict[str, Any]]:
     return [
         vars(group)
-        | {"shares": str(group.shares)}
+        | {"shares": str(group.shares), "sampling": msgspec.to_builtins(group.sampling)}
         | {"mechanism": None if group.mechanism is None else parameters_of(group.mechanism)}
         for group in groups
     ]
@@ -124,6 +125,7 @@ def groups_from_json(stored: Sequence[dict[str, Any]], settings: Settings) -> tu
     def group(shares: str, mechanism: dict[str, Any] | None, **others: Any) -> Group:
         kind = settings.aggregation.aggregator
         restored = None if mechanism is None else kind(**mechanism)
+        others["sampling"] = msgspec.convert(others.get("sampling"), TeacherSampling | None)
         return Group(shares=Fraction(shares), mechanism=restored, **others)
 
     return tuple(group(**fields) for fields in stored)

@@ -37,9 +37,10 @@ class PlanTopics(FreeStep):
     def run(self, known: Known, resources: Resources) -> Plan:
         plan = replace(known.final_plan, measured=known.measured)
         if (anchors := known.results[MakeAnchors.name]) is None:
-            return divided_by_topic(plan, None)
+            return divided_by_topic(plan, None, known.ledger)
         kept = [anchors[indices] for indices in known.results["anchors"]]
-        return divided_by_topic(plan, list(zip(kept, known.results["topic_sizes"], strict=True)))
+        found = list(zip(kept, known.results["topic_sizes"], strict=True))
+        return divided_by_topic(plan, found, known.ledger)
 
     def to_json(self, result: Plan, known: Known) -> Any:
         return groups_to_json(result.groups)

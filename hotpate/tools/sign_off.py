@@ -80,7 +80,11 @@ def _stages(receipt: Receipt) -> list[tuple[str, float, float]]:
     for entry, cost in zip(receipt.stages, stage_costs(receipt), strict=True):
         title = getattr(STEPS.get(entry["name"]), "title", entry["name"].capitalize())
         rows.append(
-            (title, cost.rho / budget.cap.rho, epsilon_alone(entry["name"], cost.rho, budget))
+            (
+                title,
+                cost.rho / budget.cap.rho,
+                epsilon_alone(entry["name"], cost.rho, budget, receipt.is_sampled),
+            )
         )
     return rows
 

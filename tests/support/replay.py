@@ -13,7 +13,6 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -21,11 +20,12 @@ import numpy as np
 import torch
 
 import hotpate
+from hotpate.accounting.budget import Budget
 from hotpate.accounting.ledger import LedgerAccount
 from hotpate.mechanisms import dp_sgd
+from hotpate.mechanisms.blocks import BlockAccount, block_price
 from hotpate.mechanisms.noise import Noise
 from hotpate.run.generation import generate
-from hotpate.stages.training import Training
 
 LEDGER = "ledger.db"
 SHARED = ""  # the account of charges that may read any unit
@@ -58,6 +58,12 @@ class Draw(NamedTuple):
         return change @ change / (2 * self.sigma**2) if self.sigma else math.inf
 
 
+class Sample(NamedTuple):
+    number: int
+    rate: float
+    has_the_unit: bool  # that was added
+
+
 @dataclass
 class Release:
     """A charge, and the draws that it pays for."""
@@ -65,15 +71,17 @@ class Release:
     account: str
     rho: float
     draws: list = field(default_factory=list)
-    step: tuple | None = None  # if it is one of training: its schedule, and if the unit is in it
+    sample: Sample | None = None  # of a step of training, or of a block
+    # If a block's account was charged, and not the ledger: the block's cap, and its price.
+    block: tuple | None = None
 
-    @property
-    def cap(self):
-        """Sampling's gain holds only if a step that the unit sits out costs nothing."""
-        if self.step is None:
-            return self.rho
-        schedule, is_sampled = self.step
-        return is_sampled / (2 * schedule.sigma**2) if self.rho else 0.0
+    def cap(self, receipt):
+        """Sampling's gain holds only if a sample that the unit sits out costs nothing."""
+        if self.block:
+            return self.rho * self.sample.has_the_unit
+        if self.sample and self.rho:
+            return self.sample.has_the_unit / (2 * receipt["training"]["schedule"]["sigma"] ** 2)
+        return self.rho
 
 
 class Diverged(Exception):
@@ -87,7 +95,13 @@ class Tape(Noise):
         super().__init__(seed)  # for keys and for other draws, which are then alike in both runs
         self._seed, self._honest, self._earlier = seed, Noise(seed + 1), earlier
         self._forced = earlier and (draw for each in earlier.releases for draw in each.draws)
-        self.releases, self.units, self._steps, self._step = [], [], 0, None
+        self.releases, self.units, self._samples, self._sample, self._blocks = (
+            [],
+            set(),
+            0,
+            None,
+            {},
+        )
 
     def add_gaussian(self, counts, sigma):
         return self._draw("add_gaussian", counts, sigma)
@@ -119,30 +133,35 @@ class Tape(Noise):
         return noisy.copy()
 
     def note_charge(self, account, cost):
-        self.releases.append(Release(account.cohort, cost.rho, step=self._step))
-        self._step = None
+        self.releases.append(Release(account.cohort, cost.rho, sample=self._sample))
+        self._sample = None
 
-    def note_units(self, units):
-        seen = Counter()
-        for label, own in units.items():
-            for unit in own:
-                seen[label, unit.texts] += 1
-                self.units.append((label, unit.texts, seen[label, unit.texts]))
+    def note_block(self, account):
+        """It takes the last charge and sample. With no fresh sample, no unit may move it."""
+        paid, self._samples = self.releases[-1], self._samples + 1
+        sample = self._sample or Sample(self._samples, 0, False)
+        self._blocks[id(account)] = paid.account, sample, (account.cap.rho, paid.rho)
+        self._sample = None
 
-    def coins(self, schedule):
-        """A unit's are the same in both runs. The added one sits out every third step."""
-        self._steps += 1
-        is_sampled, known = self._steps % 3 != 0, set((self._earlier or self).units)
-        self._step = schedule, is_sampled
+    def note_block_charge(self, account, cost):
+        cohort, sample, block = self._blocks[id(account)]
+        self.releases.append(Release(cohort, cost.rho, sample=sample, block=block))
 
-        def coin(unit):
-            if unit not in known:
-                return float(not is_sampled)
-            name = zlib.crc32(repr(unit).encode())
-            return np.random.default_rng([self._seed, self._steps, name]).random()
-
-        coins = np.array([coin(unit) for unit in self.units])
-        return SimpleNamespace(generator=lambda: SimpleNamespace(random=lambda count: coins))
+    def poisson_sample(self, units, rate):
+        """A unit's coin is the same in both runs. The added one sits out every third sample."""
+        self._samples += 1
+        self._sample = sample = Sample(self._samples, rate, self._samples % 3 != 0)
+        seen, found = Counter(), []
+        for unit in units:
+            name = getattr(unit, "identity", None) or (unit[0], tuple(unit[1].public))
+            seen[name] += 1
+            self.units.add(copy := (name, seen[name]))
+            rng = np.random.default_rng(
+                [self._seed, sample.number, zlib.crc32(repr(copy).encode())]
+            )
+            is_added = self._earlier and copy not in self._earlier.units
+            found += [unit] * (sample.has_the_unit if is_added else rng.random() < rate)
+        return found
 
 
 @dataclass
@@ -158,26 +177,27 @@ def run(folder, options, earlier=None, seed=0, meanwhile=nullcontext):
     """The job, in a `folder` that holds its data. `meanwhile` is entered once there is a ledger."""
     tape = Tape(seed, earlier and earlier.tape)
     outcome = Outcome(tape, {})
-    charge, train, sample = LedgerAccount.charge, Training.run, dp_sgd.sample_units
+    charge, begin, spend = LedgerAccount.charge, BlockAccount.__init__, BlockAccount.charge
 
     def charging(account, cost, *others, **named):
         charge(account, cost, *others, **named)
         tape.note_charge(account, cost)
 
-    def training(stage, data, *others):
-        tape.note_units(data.units)
-        return train(stage, data, *others)
+    def beginning(account, cap):
+        begin(account, cap)
+        tape.note_block(account)
 
-    def sampling(count, schedule, noise):
-        return sample(count, schedule, tape.coins(schedule))
+    def spending(account, cost, *others, **named):
+        spend(account, cost, *others, **named)
+        tape.note_block_charge(account, cost)
 
     with chdir(folder), _alike_and_quick(seed):
         hotpate.create_ledger(LEDGER, 2 * options["epsilon"], delta_extra=0)
         with (
             meanwhile(),
             patch.object(LedgerAccount, "charge", charging),
-            patch.object(Training, "run", training),
-            patch.object(dp_sgd, "sample_units", sampling),
+            patch.object(BlockAccount, "__init__", beginning),
+            patch.object(BlockAccount, "charge", spending),
         ):
             try:
                 result = generate(
@@ -252,17 +272,21 @@ def compare(first, second):
     for one, other in zip(ours, theirs, strict=True):
         if not one.draws:
             continue
-        stage, cap = one.draws[0].stage, other.cap
+        stage, cap = one.draws[0].stage, other.cap(first.receipt)
         cost = sum(a.cost_against(b) for a, b in zip(one.draws, other.draws, strict=True))
         if not cost <= cap * (1 + _ROUNDING) + _ROUNDING**2:
             verdict.faults.append(f"{stage} cost more than its charge: {cost:.9g} > {cap:.9g}")
-        elif one.step and cost > cap * dp_sgd._MARGIN**2 * (1 + _CLIP_ROUNDING) + _ROUNDING**2:
+        elif (
+            stage == "dp_sgd"
+            and cost > cap * dp_sgd._MARGIN**2 * (1 + _CLIP_ROUNDING) + _ROUNDING**2
+        ):
             verdict.faults.append("a step's sum moved by more than one clipped gradient")
         if cap:
             verdict.shares[stage] = max(cost / cap, verdict.shares.get(stage, 0))
-            cost *= one.rho / cap
+            cost *= one.block[1] / one.block[0] if one.block else one.rho / cap
         by_account[one.account] += cost
     verdict.total = sum(by_account.values())
+    verdict.faults += _faults_of_blocks(ours, first.receipt)
 
     if len(moved := [name for name, cost in by_account.items() if cost and name != SHARED]) > 1:
         verdict.faults.append(f"the inputs of several cohorts differ: {moved}")
@@ -274,12 +298,25 @@ def compare(first, second):
     return verdict
 
 
+def _faults_of_blocks(releases, receipt):
+    spent = Counter()
+    for release in (release for release in releases if release.block):
+        spent[release.sample, release.block] += release.rho
+    for (sample, (cap, price)), rho in spent.items():
+        if rho > cap * (1 + _ROUNDING):
+            return ["a block spent more than its cap"]
+        order = Budget.of(receipt["epsilon"], receipt["delta"]).order
+        if price < block_price(sample.rate, cap, [order]):
+            return ["a block was charged less than its price"]
+    return []
+
+
 def _public(release):
-    return release.account, release.rho, release.step, len(release.draws)
+    return release.account, release.rho, release.sample, release.block, len(release.draws)
 
 
 def _charged(releases):
     by_account = Counter()
     for each in releases:
-        by_account[each.account] += each.rho
+        by_account[each.account] += 0 if each.block else each.rho
     return by_account.pop(SHARED, 0) + max(by_account.values(), default=0)

@@ -39,7 +39,7 @@ class Stepped(BuiltIn):
 
     def with_steps(self, words: str) -> str:
         steps = self.steps_per_cohort
-        return words if steps is None else f"{words}, {steps:,} steps a cohort"
+        return words if steps is None else f"{words}, {steps:,} steps each"
 
 
 @dataclass

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 from hotpate.accounting.budget import Budget
-from hotpate.mechanisms.dp_sgd import CLIP, DpSgd, sample_units
+from hotpate.mechanisms.dp_sgd import CLIP, DpSgd
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.subsampling import Schedule
 from hotpate.tools.audit.experiment import Attack
@@ -31,7 +31,7 @@ def attack_training(budget: Budget, fault: str | None, noise: Noise) -> Attack:
 
     def trial(units: int) -> int:
         """The sum, in halves of a standard deviation."""
-        batch = range(units) if fault == FIXED_BATCHES else sample_units(units, schedule, noise)
+        batch = noise.poisson_sample(range(units), 1 if fault == FIXED_BATCHES else schedule.rate)
         sgd.add_up([torch.full((1, 1), _LENGTH)] for _ in batch)
         sgd.release(0, Meter(budget.cap), noise)
         return round(2 * sums.pop() / (schedule.sigma * CLIP))

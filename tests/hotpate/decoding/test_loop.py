@@ -8,6 +8,7 @@ from table_backend import WORDS, table_model
 
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.config.settings import Settings
+from hotpate.decoding.blocks import Block, Blocks
 from hotpate.decoding.cohort import Cohort
 from hotpate.decoding.formats import Line
 from hotpate.decoding.loop import write_records
@@ -31,8 +32,8 @@ class Plurality(Session):
 
 
 def cohort(text, quota, number=0, label=None, session=None, **plan):
-    parts = {"public": ["????"], "teachers": [text] * 3, "session": session or Plurality()}
-    return Cohort(number=number, label=label, quota=quota, **parts, **plan)
+    blocks = Blocks(lambda: Block([text] * 3, session or Plurality()))
+    return Cohort(number=number, label=label, quota=quota, public=["????"], blocks=blocks, **plan)
 
 
 def written(cohorts, model=None, **options):
@@ -53,7 +54,7 @@ def test_records_that_advance_together_each_get_fresh_randomness():
     assert len(written(cohorts, model, novelty=0)) == 7
     requests = [request for call in model.backend.calls for request in call]
     first_five = model.backend.calls[0][:5]
-    assert [request.draft.cohort.number for request in first_five] == [0, 0, 0, 0, 1]
+    assert [request.draft[0].cohort.number for request in first_five] == [0, 0, 0, 0, 1]
     gumbels = {request.reduction.bias[1] for request in requests}
     assert len(gumbels) == len(requests) == sum(cohort.tally.attempts for cohort in cohorts)
 
@@ -149,3 +150,35 @@ def test_a_session_gets_the_reduction_that_it_requests():
             return Answer((step.log_public + result.total + step.mask).argmax(), heard=True)
 
     assert written([cohort("dab", 1, session=Mean())], max_tokens=3) == ["dab"]
+
+
+def sampled(texts, attempts, quota):
+    """Each block's teachers want one of the `texts`, and its session knows no limit but its own."""
+    drawn, waiting = [], iter(texts)
+
+    def draw():
+        drawn.append(Block([next(waiting)] * 3, Plurality(attempts), attempts))
+        return drawn[-1]
+
+    plan = {"quota": quota, "planned_tokens": attempts * len(texts)}
+    return Cohort(
+        number=0, label=None, public=["????"], blocks=Blocks(draw, len(texts)), **plan
+    ), drawn
+
+
+def test_a_record_goes_on_in_the_next_block_and_a_block_serves_the_next_record():
+    model = table_model(capacity=Capacity(rows=1, records=1))
+    writer, drawn = sampled(["aaaa", "bbbb", "cccc", "dddd"], attempts=3, quota=2)
+    assert written([writer], model, novelty=0) == ["aaab", "bbcc"]
+    assert [block.attempts_left for block in drawn] == [0, 0, 1]
+    assert len(model.backend.calls) == 8
+
+
+def test_records_under_way_have_a_block_each_until_the_last_are_shared():
+    model = table_model()
+    writer, drawn = sampled(["aaaa", "bbbb"], attempts=6, quota=3)
+    assert len(written([writer], model, novelty=0, looks=1)) == 3
+    first, second, third = (request.teachers for request in model.backend.calls[0])
+    assert first is not second
+    assert third in (first, second)
+    assert [block.session.attempts for block in drawn] == [0, 0]

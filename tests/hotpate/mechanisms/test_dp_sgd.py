@@ -1,14 +1,13 @@
 import math
 
 import dp_accounting
-import numpy as np
 import pytest
 import torch
 
 from hotpate.accounting.budget import Budget
 from hotpate.accounting.cost import UNLIMITED, Cost
 from hotpate.accounting.errors import BudgetExhausted
-from hotpate.mechanisms.dp_sgd import CLIP, DpSgd, sample_units
+from hotpate.mechanisms.dp_sgd import CLIP, DpSgd
 from hotpate.mechanisms.noise import Noise
 from hotpate.mechanisms.subsampling import Schedule
 from hotpate.tools.meter import Meter
@@ -39,15 +38,6 @@ def test_a_step_with_no_unit_gets_the_same_noise():
 def test_no_step_is_taken_without_budget():
     with pytest.raises(BudgetExhausted):
         released([1.0], cap=Cost(SCHEDULE.step_cost.rho / 2))
-
-
-def test_each_unit_joins_by_a_secret_coin_of_its_own():
-    sizes = [len(sample_units(200, SCHEDULE, noise)) for noise in [Noise(0)] * 2000]
-    assert (np.mean(sizes), np.var(sizes)) == pytest.approx((20, 18), rel=0.1)
-    torch.manual_seed(0)
-    first = sample_units(1000, SCHEDULE, Noise())
-    torch.manual_seed(0)
-    assert first != sample_units(1000, SCHEDULE, Noise())
 
 
 @pytest.mark.parametrize(

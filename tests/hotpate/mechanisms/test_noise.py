@@ -51,3 +51,11 @@ def test_a_count_that_cannot_be_paid_for_is_not_released():
     ledger = Ledger.create(Budget(1e12, 1e-6, Cost(0.01)))
     with pytest.raises(BudgetExhausted):
         noisy_counts([5], 1, ledger.start_run(ledger.budget, "record").shared_account(), Noise())
+
+
+def test_each_unit_joins_a_sample_by_a_secret_coin_of_its_own():
+    noise = Noise(0)
+    samples = [noise.poisson_sample(["a copy"] * 200, 0.1) for _ in range(2000)]
+    sizes = [*map(len, samples)]
+    assert (np.mean(sizes), np.var(sizes)) == pytest.approx((20, 18), rel=0.1)
+    assert Noise().poisson_sample(range(1000), 0.1) != Noise().poisson_sample(range(1000), 0.1)

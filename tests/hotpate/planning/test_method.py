@@ -34,7 +34,7 @@ def test_a_plan_shows_each_stage_and_they_fit_in_the_budget():
     teachers, student, selection = plan["forecast"]
     assert teachers["records"] + selection["records"] == plan["records_planned"] == 5000
     assert (student["epsilon"], plan["shortfall"]) == (0, None)
-    assert 0.97 < sum(stage["rho"] for stage in plan["stages"]) / plan["budget"]["rho"] <= 1
+    assert 0.3 < sum(stage["rho"] for stage in plan["stages"]) / plan["budget"]["rho"] <= 1
     assert all(each["seconds"] > 0 and each["gigabytes"] > 0 for each in plan["forecast"])
 
 

@@ -9,10 +9,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from planning import after_the_count
 
+import hotpate
 from hotpate.accounting.budget import epsilon_of
 from hotpate.config.settings import Settings
+from hotpate.mechanisms.blocks import block_price
 from hotpate.planning.plan import Measured
 from hotpate.planning.planner import CohortPlanner
+from hotpate.planning.topics import wanted_topics
 
 STEPS = {0.1: (0, 2, 10), 1: (12, 199, 761), 4: (159, 2548, 9720), 8: (538, 8620, 32886)}
 
@@ -30,7 +33,7 @@ def planned(sizes, counted=False, **options):
 def test_the_steps_that_a_budget_buys(epsilon):
     for teachers, steps in zip((128, 512, 1000), STEPS[epsilon], strict=True):
         for layout, expected in (("solo", steps), ("pooled", steps // 2)):
-            plan = planned([10_000], epsilon=epsilon, teachers=teachers, layout=layout)
+            plan = planned([teachers], epsilon=epsilon, teachers=teachers, layout=layout)
             mechanism = plan.groups[0].mechanism
             assert mechanism.sigma == teachers / 8
             assert 0.995 * expected <= mechanism.steps_per_cohort <= expected
@@ -54,8 +57,13 @@ def test_no_plan_overspends(sizes, counted, **options):
         if mechanism := group.mechanism:
             sensitivity = 2 if options["layout"] == "pooled" else 1
             rho = mechanism.steps_per_cohort * sensitivity / (2 * mechanism.sigma**2)
-            assert epsilon_of(shared.rho + rho, 1e-6) <= options["epsilon"]
-            assert (shared + mechanism.cost).within(plan.budget.cap)
+            if sampling := group.sampling:
+                assert rho <= sampling.block_rho
+                units = mechanism.teachers * (4 if options["layout"] == "pooled" else 1)
+                assert sampling.rate * group.size == pytest.approx(units)
+                rho = sampling.blocks * block_price(sampling.rate, rho, [plan.budget.order])
+            assert plan.budget.epsilon_for(shared.rho + rho, True) <= options["epsilon"]
+            assert (shared + (sampling or mechanism).cost).within(plan.budget.cap)
         assert sum(map(group.quota, range(min(group.cohorts, group.records)))) == group.records
 
 
@@ -87,17 +95,70 @@ def test_a_block_is_planned_for_thousands_and_refused_for_hundreds(cli, aggregat
 
 def test_it_takes_small_cohorts_where_they_suffice_and_larger_ones_for_more_text():
     few, many = (planned([10_000], epsilon=8, num_records=count) for count in (100, 5000))
-    assert few.groups[0].mechanism.teachers == 64
-    assert 64 < many.groups[0].mechanism.teachers <= 2000
+    assert few.groups[0].mechanism.teachers <= 64
+    assert few.groups[0].mechanism.teachers < many.groups[0].mechanism.teachers <= 128
     assert many.full_length_records >= many.records == 5000
 
 
 def test_where_data_allows_cohorts_have_room_to_look_again():
-    roomy, bare = (planned([4000], epsilon=4, looks=n).groups[0] for n in (16, 1))
-    assert roomy.mechanism.steps_per_cohort >= 2 * 64 * roomy.quota(0)
-    assert 64 * bare.quota(0) <= bare.mechanism.steps_per_cohort < 2 * 64 * bare.quota(0)
+    roomy, bare = (planned([4000], epsilon=4, looks=n, num_records=200).groups[0] for n in (16, 1))
+    assert roomy.tokens >= 2 * 64 * roomy.quota(0)
+    assert 64 * bare.quota(0) <= bare.tokens < 2 * 64 * bare.quota(0)
     assert roomy.mechanism.teachers > bare.mechanism.teachers
     assert planned([5000], epsilon=4, max_attempts=64, num_records=20).full_length_records >= 20
+
+
+@pytest.mark.parametrize("aggregator", ["guided", "blend"])
+@pytest.mark.parametrize(("units", "records"), [(3000, 120), (25_000, 5000)])
+def test_samples_buy_most_of_what_the_whole_data_could(units, records, aggregator):
+    asked = {"num_records": records, "max_tokens": 40, "aggregator": aggregator}
+    plan = hotpate.plan(records=units, epsilon=1, method="teachers", **asked)
+    assert plan["full_length_records"] >= records
+    assert plan["teachers"] == round(plan["sampling"]["rate"] * units) <= 128
+
+
+def test_a_demand_that_cannot_be_met_gets_most_of_the_records_from_small_samples():
+    (group,) = planned([3000], epsilon=1, max_tokens=40, num_records=1000).groups
+    whole = planned([3000], epsilon=1, max_tokens=40, teachers=3000).full_length_records
+    assert group.affordable(40) >= 0.79 * whole
+    assert group.mechanism.teachers <= 128
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sizes": [350]},
+        {"aggregator": "sparse"},
+        {"aggregator": "between"},
+        {"max_attempts": 64},
+        {"epsilon": math.inf},
+        {"teachers": 2000},
+    ],
+)
+def test_where_teachers_are_not_sampled(options):
+    (group,) = planned(**{"sizes": [100_000], "epsilon": 1} | options).groups
+    assert (group.sampling, group.tokens >= 40) == (None, True)
+
+
+@pytest.mark.parametrize("aggregator", ["guided", "blend", "argmax", "weighted", "gnmax"])
+@pytest.mark.parametrize("layout", ["solo", "pooled"])
+def test_every_aggregator_that_costs_rho_alone_is_sampled(aggregator, layout):
+    plan = planned([200_000], epsilon=1, aggregator=aggregator, layout=layout, num_records=200)
+    assert plan.groups[0].sampling
+    assert plan.full_length_records >= 200
+
+
+def test_chosen_teachers_that_are_too_few_to_stand_are_sampled():
+    plan = planned([3000], epsilon=1, max_tokens=40, teachers=96)
+    assert (plan.groups[0].mechanism.teachers, plan.refusal) == (96, None)
+    assert plan.full_length_records >= 100
+
+
+def test_topics_are_made_only_with_records_to_spare():
+    def topics(records):
+        return wanted_topics(planned([9000], True, epsilon=1, max_tokens=40, num_records=records))
+
+    assert topics(1000) == [1] < topics(300) < topics(50)
 
 
 def test_spare_budget_lowers_the_noise():
@@ -138,7 +199,9 @@ def test_extreme_budgets_plan(cli, epsilon):
 
 
 def test_the_plan_as_json(cli):
-    facts = json.loads(cli("plan", "--records=1300", "--epsilon=8", "--teachers=128", "--json")[1])
+    flags = ("--records=1300", "--epsilon=8", "--teachers=128", "--num-records=80", "--json")
+    facts = json.loads(cli("plan", *flags)[1])
+    assert facts["sampling"] is None
     assert (facts["teachers"], facts["cohorts"], facts["sigma"]) == (128, 10, 16)
     assert (facts["steps_per_cohort"], facts["rho"]) == (538, pytest.approx(1.05235, rel=1e-4))
 

@@ -19,6 +19,7 @@ from hotpate.accounting import ledger_file
 from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger import Ledger, LedgerAccount
 from hotpate.mechanisms.aggregators.gaussian import Gaussian
+from hotpate.mechanisms.blocks import TeacherSampling
 from hotpate.mechanisms.dp_sgd import DpSgd
 from hotpate.mechanisms.noise import Noise
 from hotpate.release import folders
@@ -133,6 +134,47 @@ def test_one_unit_more_costs_no_more_than_was_charged(replayed, route, shape, un
     receipt = verdict.first.receipt
     assert receipt["unit"] == unit
     assert (len(receipt["groups"]) > len(LABELS)) == (route == "topics")
+
+
+def sampled(replayed, shape="line", unit="record", more="new", **options):
+    """Two dozen teachers from hundreds of units, at an ε for which they could not stand."""
+    per_user = unit == "user"
+    options = TEACHERS | {"aggregator": "blend", "teachers": 24, "epsilon": 2} | options
+    options |= {"label_column": None, "labels": None, "user_column": "who" if per_user else None}
+    data = unlabelled(notes(per_user, 600))
+    return replayed({"num_records": 30} | options, data, unlabelled(added(more, per_user)), shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "unit", "more", "options"),
+    [
+        ("line", "record", "copy", {"aggregator": "guided"}),
+        ("multiline", "user", "many rows", {"layout": "pooled", "pool_size": 2, "epsilon": 4}),
+        ("columns", "record", "new", {"num_records": 4}),
+        ("schema", "user", "copy", {"num_records": 2}),
+        ("chat", "record", "new", {"num_records": 2}),
+    ],
+)
+def test_sampled_teachers(replayed, shape, unit, more, options):
+    verdict = sampled(replayed, shape, unit, more, **options)
+    assert_sound(verdict, "gaussian" if "aggregator" in options else "blend")
+    assert verdict.first.receipt["groups"][0]["blocks"] >= 3
+
+
+def test_a_sample_that_serves_several_blocks(replayed, monkeypatch):
+    def draw(sampling, units, account, noise):
+        sample, block_account = honest(sampling, units, account, noise)
+        return first.setdefault(noise, sample), block_account
+
+    first, honest = {}, TeacherSampling.draw
+    monkeypatch.setattr(TeacherSampling, "draw", draw)
+    assert_caught(sampled(replayed), "blend cost more")
+
+
+def test_a_block_that_is_charged_too_little(replayed, monkeypatch):
+    cheap = property(lambda sampling: Cost(sampling.rate**2 * sampling.block_rho))
+    monkeypatch.setattr(TeacherSampling, "block_cost", cheap)
+    assert_caught(sampled(replayed), "less than its price")
 
 
 def test_auto_may_also_choose_votes(replayed):

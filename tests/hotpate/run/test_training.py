@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hotpate
 from hotpate.accounting.budget import Budget, epsilon_of
-from hotpate.mechanisms import dp_sgd
 from hotpate.mechanisms.dp_sgd import DpSgd
+from hotpate.mechanisms.noise import Noise
 from hotpate.stages import selection
 from hotpate.training import gradients, transfer
 
@@ -139,7 +139,7 @@ def stop(run, owner, name, call):
 
 
 def test_no_step_is_taken_twice_whatever_is_lost(run, steps):
-    stop(run, dp_sgd, "sample_units", 2)
+    stop(run, Noise, "poisson_sample", 2)
     (weights,) = Path("out.private").glob("*weights.pt")
     assert weights.stat().st_mode & 0o777 == 0o600
     shutil.copy(weights, "older")
