@@ -161,16 +161,13 @@ class CohortPlanner:
         """
         earned, teachers = records_per_unit * size, self._most_teachers(size)
         has_units = size >= max(COUNT_MARGIN * self._count_sigma, teachers / 2, _SMALLEST_TOPIC)
-        return (
-            has_units and earned >= 0.5 and self._can_write(teachers, math.ceil(earned), self._cap)
-        )
+        fewest = self._token_budgets(math.ceil(earned), None)[-1]
+        return has_units and earned >= 0.5 and self._most_tokens(size) >= fewest
 
     def spare_factor(self, group: Group) -> float:
-        """How many times over one cohort of all the `group`'s units could write its records."""
-        whole = self._settings.aggregation.calibrate(self._most_teachers(group.size), self._cap)
-        return (
-            whole.tokens / self._token_budgets(group.records, self._labels.index(group.label))[-1]
-        )
+        """How many times over the `group`'s units could pay for its records."""
+        fewest = self._token_budgets(group.records, self._labels.index(group.label))[-1]
+        return self._most_tokens(group.size) / fewest
 
     def divided(self, label: Group, sizes: Sequence[int]) -> list[Group]:
         """Splits a label's group into topics, sharing its records in proportion to `sizes`."""
@@ -217,11 +214,15 @@ class CohortPlanner:
     def _most_teachers(self, size: int) -> int:
         return self._settings.size.teachers or size // self._units_per_teacher
 
-    def _works(self, size: int) -> bool:
-        if self._can_write(self._most_teachers(size), 1, self._cap):
-            return True
+    def _most_tokens(self, size: int) -> float:
+        """What `size` units can buy: as one cohort, or in samples of the user's `--teachers`."""
+        teachers = self._most_teachers(size)
         blocks = self._blocks(size) if self._settings.size.teachers else None
-        return blocks is not None and blocks.most_tokens >= self._max_tokens
+        standing = self._settings.aggregation.calibrate(teachers, self._cap).tokens
+        return max(standing if teachers else 0, blocks.most_tokens if blocks else 0)
+
+    def _works(self, size: int) -> bool:
+        return self._most_tokens(size) >= self._max_tokens
 
     def _group(self, label: str | None, size: int, records: int) -> Group:
         """Sampled teachers, if they write more of the records or take far fewer forward passes."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from hotpate.accounting.budget import Budget
 from hotpate.planning.categories import leading_category
-from hotpate.planning.plan import Group, Plan
+from hotpate.planning.plan import Group, Measured, Plan
 from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, CohortPlanner
 from hotpate.teachers.backends.reductions import Floats
 
@@ -75,10 +75,16 @@ def divided_by_category(plan: Plan, ledger: Budget | None) -> Plan:
 
 
 def divided_by_topic(
-    plan: Plan, found: Sequence[tuple[Floats, Sequence[int]]] | None, ledger: Budget | None
+    plan: Plan,
+    found: Sequence[tuple[Floats, Sequence[int]]] | None,
+    measured: Measured,
+    ledger: Budget | None,
 ) -> Plan:
-    """`found` has each group's anchors, and the noisy count of its units at each of them."""
-    planner, groups = _planner(plan, ledger), list[Group]()
+    """`found` has each group's anchors, and the noisy count of its units at each of them.
+
+    `plan` is that by which the units were sorted, and `measured` includes what that cost.
+    """
+    planner, groups = _planner(replace(plan, measured=measured), ledger), list[Group]()
     for index, group in enumerate(plan.groups):
         anchors, sizes = found[index] if found else (np.ones((1, 1)), [group.size])
         rate = group.records / max(1, sum(sizes))
@@ -94,7 +100,7 @@ def divided_by_topic(
             if group.topic is not None:  # a category has divided the data already
                 part = replace(part, topic=len(groups), classes=group.classes)
             groups.append(part)
-    return replace(plan, groups=tuple(groups))
+    return replace(plan, measured=measured, groups=tuple(groups))
 
 
 def merged_topics(

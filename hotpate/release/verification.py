@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hotpate.accounting.budget import conversion_delta, epsilon_of
@@ -11,9 +11,11 @@ from hotpate.accounting.cost import Cost
 from hotpate.accounting.ledger_file import PathLike
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.aggregators import AGGREGATORS
+from hotpate.mechanisms.blocks import TeacherSampling
+from hotpate.mechanisms.protocol import BuiltIn
 from hotpate.release.output import ADAPTER, RECEIPT, SYNTHETIC, hashes_in
 from hotpate.release.pricing import OTHER_MACHINES, WRITING, check_stages, stage_costs
-from hotpate.release.receipt import Receipt
+from hotpate.release.receipt import GroupOutcome, Receipt
 from hotpate.stages.teachers import Teachers
 from hotpate.teachers.data.tables import read_text
 
@@ -92,22 +94,34 @@ def _check_cohorts(receipt: Receipt) -> tuple[Cost, list[str]]:
                 problems.append("there is teacher signal without a mechanism to pay for it")
             continue
         mechanism = AGGREGATORS[receipt.aggregator](**group.mechanism)
-        blocks = 1
-        if sampling := group.sampling:
-            blocks = group.blocks
-            least = least.maximum(sampling.block_cost.times(blocks))
-            if blocks > sampling.blocks:
-                problems.append("a cohort drew more samples than it paid for")
-            if not mechanism.cost.within(Cost(sampling.block_rho)):
-                problems.append("a block's aggregator costs more than the block's cap")
+        if group.sampling:
+            orders = receipt.whole_budget.orders_with(None)
+            price = replace(group.sampling, orders=orders).block_cost
+            least = least.maximum(Cost(price.times(group.blocks).rho * (1 - OTHER_MACHINES)))
+            problems += _check_blocks(group, group.sampling, mechanism)
         else:
             for done in zip(group.attempts, group.yields, strict=True):
                 least = least.maximum(mechanism.least_cost(*done))
+            if max(group.attempts, default=0) > mechanism.attempt_limit:
+                problems.append("a cohort made more attempts than it paid for")
         if mechanism.layout != receipt.layout:
             problems.append("a cohort is priced for another layout than the run's")
-        if max(group.attempts, default=0) > blocks * mechanism.attempt_limit:
-            problems.append("a cohort made more attempts than it paid for")
     return least, problems
+
+
+def _check_blocks(group: GroupOutcome, sampling: TeacherSampling, mechanism: BuiltIn) -> list[str]:
+    cap, problems = Cost(sampling.block_rho), []
+    if group.blocks > sampling.blocks:
+        problems.append("a cohort drew more samples than it paid for")
+    if not mechanism.cost.within(cap):
+        problems.append("a block's aggregator costs more than the block's cap")
+    if not mechanism.least_cost(sum(group.attempts), sum(group.yields)).within(
+        cap.times(group.blocks)
+    ):
+        problems.append("a cohort made more attempts than it paid for")
+    if sampling.rate * group.size < mechanism.teachers * (1 - OTHER_MACHINES):
+        problems.append("the sampling rate is too low to give the teachers that are listed")
+    return problems
 
 
 def _epsilon(cost: Cost, receipt: Receipt) -> float:

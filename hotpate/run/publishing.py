@@ -25,9 +25,14 @@ class Publisher:
     def __init__(self, job: OpenRun, run: Run, output: Output) -> None:
         self._job, self._state, self._run, self._output = job, job.state, run, output
         self._released, self._waiting = 0, list[bytes]()
-        # How far another run has come tells its speed, so it counts with all that it has reserved.
+        # How far another run has come tells its speed, so it counts as the most that it may be.
         others = (other for other in run.ledger.runs() if other.number != run.number)
-        self._other_runs = [replace(other, spent=other.spent + other.reserved) for other in others]
+        self._other_runs = [
+            replace(other, spent=other.spent + other.reserved, is_subsampled=True)
+            if other.reserved.rho
+            else other
+            for other in others
+        ]
         self.receipt: Receipt | None = None  # the last one, once the run has ended or stopped
 
     @contextmanager

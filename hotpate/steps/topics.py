@@ -35,12 +35,11 @@ class PlanTopics(FreeStep):
     name = "plan of topics"
 
     def run(self, known: Known, resources: Resources) -> Plan:
-        plan = replace(known.final_plan, measured=known.measured)
-        if (anchors := known.results[MakeAnchors.name]) is None:
-            return divided_by_topic(plan, None, known.ledger)
-        kept = [anchors[indices] for indices in known.results["anchors"]]
-        found = list(zip(kept, known.results["topic_sizes"], strict=True))
-        return divided_by_topic(plan, found, known.ledger)
+        found = None
+        if (anchors := known.results[MakeAnchors.name]) is not None:
+            kept = [anchors[indices] for indices in known.results["anchors"]]
+            found = list(zip(kept, known.results["topic_sizes"], strict=True))
+        return divided_by_topic(known.final_plan, found, known.measured, known.ledger)
 
     def to_json(self, result: Plan, known: Known) -> Any:
         return groups_to_json(result.groups)

@@ -105,7 +105,7 @@ def _page(released: Released) -> bytes:
         bounds=attacker_bounds(receipt.epsilon, receipt.delta),
         # ρ grows with the square of a group's size. That holds for neither δ_extra nor sampling.
         group=None
-        if receipt.budget.delta_extra or receipt.training
+        if receipt.budget.delta_extra or receipt.is_sampled
         else rough_epsilon(_GROUP**2 * rho, receipt.delta),
         group_size=_GROUP,
         stages=_stages(receipt),

@@ -305,8 +305,10 @@ def _faults_of_blocks(releases, receipt):
     for (sample, (cap, price)), rho in spent.items():
         if rho > cap * (1 + _ROUNDING):
             return ["a block spent more than its cap"]
-        order = Budget.of(receipt["epsilon"], receipt["delta"]).order
-        if price < block_price(sample.rate, cap, [order]):
+        totals = receipt["epsilon"], receipt["dataset"]["epsilon_allowed"]
+        if price < block_price(
+            sample.rate, cap, [Budget.of(e, receipt["delta"]).order for e in totals]
+        ):
             return ["a block was charged less than its price"]
     return []
 

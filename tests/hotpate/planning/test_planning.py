@@ -4,18 +4,19 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from planning import after_the_count
 
 import hotpate
-from hotpate.accounting.budget import epsilon_of
+from hotpate.accounting.budget import Budget, epsilon_of
 from hotpate.config.settings import Settings
 from hotpate.mechanisms.blocks import block_price
 from hotpate.planning.plan import Measured
 from hotpate.planning.planner import CohortPlanner
-from hotpate.planning.topics import wanted_topics
+from hotpate.planning.topics import divided_by_topic, sorted_one_in, wanted_topics
 
 STEPS = {0.1: (0, 2, 10), 1: (12, 199, 761), 4: (159, 2548, 9720), 8: (538, 8620, 32886)}
 
@@ -159,6 +160,16 @@ def test_topics_are_made_only_with_records_to_spare():
         return wanted_topics(planned([9000], True, epsilon=1, max_tokens=40, num_records=records))
 
     assert topics(1000) == [1] < topics(300) < topics(50)
+
+
+def test_sampled_topics_keep_their_sizes_and_the_ledger_s_order():
+    plan, ledger = planned([108_000], True, epsilon=1, num_records=500), Budget.of(10, 1e-6)
+    size = int(108_000 / sorted_one_in(plan, plan.groups[0]) / 4)
+    after = Measured(plan.measured.cost.times(4), plan.measured.size_sigma)
+    groups = divided_by_topic(plan, [(np.eye(4), [size] * 4)], after, ledger).groups
+    assert [group.size for group in groups] == [27_000] * 4
+    assert {group.sampling.orders for group in groups} == {(ledger.order, plan.budget.order)}
+    assert all(g.sampling.rate == g.mechanism.teachers / size for g in groups)
 
 
 def test_spare_budget_lowers_the_noise():

@@ -161,6 +161,14 @@ def test_sampled_teachers(replayed, shape, unit, more, options):
     assert verdict.first.receipt["groups"][0]["blocks"] >= 3
 
 
+def test_sampled_teachers_under_labels_and_topics(replayed):
+    options = {"method": "teachers", "topics": 2, "epsilon": 2, "teachers": 24, "num_records": 40}
+    data = [*notes(units=900), *((text, LABELS[1], None) for text, *_ in notes(units=300))]
+    verdict = replayed(options | {"aggregator": "blend"}, data, added("copy"))
+    assert_sound(verdict, "topics", "blend")
+    assert sum(bool(group["blocks"]) for group in verdict.first.receipt["groups"]) > len(LABELS)
+
+
 def test_a_sample_that_serves_several_blocks(replayed, monkeypatch):
     def draw(sampling, units, account, noise):
         sample, block_account = honest(sampling, units, account, noise)

@@ -40,6 +40,13 @@ def test_the_ledger_and_the_receipt_charge_for_the_blocks(finished):
     assert hotpate.verify(finished / "out")
 
 
+def test_the_report_gives_no_figure_for_a_person_with_many_records(finished, tmp_path):
+    """ρ does not grow with the square of their number, as it does for standing teachers."""
+    page = hotpate.report(shutil.copytree(finished / "out", tmp_path / "out")).read_text()
+    assert "Somebody with 10 records" in page
+    assert "only at about ε" not in page
+
+
 @pytest.mark.parametrize(
     "forge",
     [
@@ -50,6 +57,8 @@ def test_the_ledger_and_the_receipt_charge_for_the_blocks(finished):
         lambda group: group["mechanism"].update(clip=7),
         lambda group: group.update(blocks=group["sampling"]["blocks"] + 1),
         lambda group: group.update(blocks=1),
+        lambda group: group.update(attempts=50 * group["attempts"], yields=50 * group["yields"]),
+        lambda group: group.update(size=group["size"] // 2),
         lambda group: group.update(sampling=None),
     ],
 )
