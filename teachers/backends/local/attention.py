@@ -7,6 +7,7 @@ what else is cached.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,19 @@ _LEAST_WIDTH = 32
 _CELLS_PER_TILE = 2**15
 
 
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """The keys and values of the `length` tokens that come before a row's own."""
+
+    cache: Cache
+    length: int
+
+
 @dataclass(frozen=True)
 class Segment:
     """Some rows of one cache."""
 
+    shared: Shared
     cache: Cache
     size: int  # of the cache, in cells
     tokens: NDArray[np.int64]
@@ -37,19 +47,18 @@ class Segment:
 
 
 class Pass:
-    """Segments that go through the model together, after the `shared` start."""
+    """Segments that go through the model together."""
 
-    def __init__(
-        self, segments: Sequence[Segment], shared: Cache, shared_length: int, device: torch.device
-    ) -> None:
-        self._segments, self._shared, self._shared_length = segments, shared, shared_length
-        self._sizes = [len(segment.tokens) for segment in segments]
+    def __init__(self, segments: Sequence[Segment], device: torch.device) -> None:
+        self._segments, self._sizes = segments, [len(segment.tokens) for segment in segments]
         self._portable = None if uses_kernels(device) else [_Tiles(s, device) for s in segments]
-        tokens, lengths = (
-            torch.from_numpy(np.concatenate([getattr(part, name) for part in segments])).to(device)
-            for name in ("tokens", "lengths")
+        tokens = np.concatenate([segment.tokens for segment in segments])
+        positions = np.concatenate([s.shared.length + s.lengths - 1 for s in segments])
+        self.tokens, self.positions = (torch.from_numpy(a).to(device) for a in (tokens, positions))
+        runs = groupby(segments, key=lambda segment: segment.shared)
+        self._starts, self._start_sizes = zip(
+            *((shared, sum(len(s.tokens) for s in run)) for shared, run in runs), strict=True
         )
-        self.tokens, self.positions = tokens, lengths + (shared_length - 1)
 
     def attend(
         self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
@@ -58,7 +67,12 @@ class Pass:
         dtype = heads.dtype
         if self._portable is None:
             heads = heads.float()
-        out, log_weights = self._attend_shared(layer, heads, key_heads, scale, window)
+        by_start = (tensor.split(self._start_sizes) for tensor in (heads, self.positions))
+        attended = (
+            self._attend_shared(shared, layer, rows, positions, key_heads, scale, window)
+            for shared, rows, positions in zip(self._starts, *by_start, strict=True)
+        )
+        out, log_weights = map(torch.cat, zip(*attended, strict=True))
         parts = zip(
             *(tensor.split(self._sizes) for tensor in (heads, out, log_weights)), strict=True
         )
@@ -75,20 +89,27 @@ class Pass:
         return out.to(dtype)
 
     def _attend_shared(
-        self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
+        self,
+        shared: Shared,
+        layer: int,
+        heads: Tensor,
+        positions: Tensor,
+        key_heads: int,
+        scale: float,
+        window: int | None,
     ) -> tuple[Tensor, Tensor]:
         """Attend over the shared start. Returns the output and the scores' log-sum-exp."""
         query_heads = heads.shape[1] - 2 * key_heads
-        if not self._shared_length:
+        if not shared.length:
             out = heads.new_zeros(len(heads), query_heads, heads.shape[2], dtype=torch.float32)
             return out, out.new_full(out.shape[:2], -torch.inf)
-        keys, values = self._shared[layer].float().permute(1, 2, 0, 3)[:, None]
+        keys, values = shared.cache[layer].float().permute(1, 2, 0, 3)[:, None]
         attention = _flash_attention if self._portable is None else _plain_attention
 
         def kernel(rows: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
             mask = None
             if window is not None:
-                places = torch.arange(self._shared_length, device=rows.device)
+                places = torch.arange(shared.length, device=rows.device)
                 # Finite, since a softmax over nothing but −inf is NaN.
                 mask = (places <= positions[:, None] - window) * (torch.finfo().min / 4)
             query = rows[:, :query_heads].float().transpose(0, 1)[None]
@@ -96,7 +117,7 @@ class Pass:
             return tuple(result[0].transpose(0, 1).contiguous() for result in results)
 
         shapes = (attention, keys.shape, window)
-        out, log_weights = row_wise(kernel, shapes, heads, self.positions)
+        out, log_weights = row_wise(kernel, shapes, heads, positions)
         return out, log_weights
 
 

@@ -1,7 +1,6 @@
-"""Splits a cohort into chunks whose caches fit under a memory limit."""
+"""Splits a cohort into chunks, whose caches are kept or recomputed one by one."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -13,11 +12,15 @@ from .prefix_tree import Prefix, count_nodes
 _LEAST_GROWTH = 4
 _TYPICAL_TOKENS = 16
 
+Work = tuple[Any, Sequence[Prefix], int]  # a chunk, its prefixes, and the slots that it may take
+
 
 class SharedStart(Protocol):
+    nbytes: int
+
     def teacher_bytes(self, own_tokens: int) -> int: ...
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]: ...
-    def chunk(self, prompts: Sequence[Tokens]) -> Any: ...
+    def chunk(self, prompts: Sequence[Tokens], slots: int) -> Any: ...
 
 
 class ModelPath(Protocol):
@@ -34,88 +37,78 @@ class ModelPath(Protocol):
 
     def start(self, tokens: Tokens) -> SharedStart: ...
 
-    def states(self, chunks: Sequence[Any], prefixes: Sequence[Prefix], slots: int) -> Tensor:
-        """[prefixes, the chunks' teachers, width]. A cache may grow to `slots` past its prompt."""
+    def advance(self, work: Sequence[Work]) -> object:
+        """Run the chunks in shared passes, if this path can, so that `states` has less to do."""
+
+    def states(self, chunk: Any, prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        """[prefixes, the chunk's teachers, width]. Its cache may grow to `slots` past a prompt."""
 
 
 class TorchEnsemble:
-    """A cohort's caches. They grow with the records, and any that do not fit are recomputed."""
+    """A cohort's caches. They grow with the records, and memory.py says how many are kept."""
 
     def __init__(
         self, path: ModelPath, start: SharedStart, own_tokens: Sequence[Tokens], memory_limit: int
     ) -> None:
         self.size = len(own_tokens)
-        self._path, self.start, self._own_tokens = path, start, own_tokens
-        self._has_warned = False
+        self._path, self._start, self._own_tokens = path, start, own_tokens
         self.divide(memory_limit)
 
     def divide(self, memory_limit: int) -> None:
         """Empties the caches, and cuts the teachers into chunks for `memory_limit`."""
-        self._memory_limit = memory_limit
         self._resident: list[Any] = []
         self._slots = 0  # in each cache, for the tokens of records under way
         self._batches: list[list[int]] = []
-        for batch in self.start.batches([len(tokens) for tokens in self._own_tokens]):
+        lengths = [len(tokens) for tokens in self._own_tokens]
+        for batch in self._start.batches(lengths):
             # Keep chunks small, so that recomputing one leaves room for the others to stay cached.
-            parts = math.ceil(16 * self._bytes(batch, _LEAST_GROWTH) / memory_limit)
-            rows = math.ceil(len(batch) / max(1, parts))
+            size = sum(self._start.teacher_bytes(lengths[at] + _LEAST_GROWTH) for at in batch)
+            rows = math.ceil(len(batch) / max(1, math.ceil(16 * size / memory_limit)))
             self._batches += [batch[first : first + rows] for first in range(0, len(batch), rows)]
+        self._mean_lengths = [
+            math.ceil(sum(lengths[at] for at in batch) / len(batch)) for batch in self._batches
+        ]
 
-    def prefill(self) -> None:
-        self._resident = list(map(self._fill, self._batches[: self._fitting(_LEAST_GROWTH)]))
+    def slot_choices(self, prefixes: Sequence[Prefix]) -> tuple[int, int, int]:
+        """Numbers of slots that can hold `prefixes`, from the quickest to the smallest.
 
-    def _bytes(self, batch: Sequence[int], slots: int) -> int:
-        return sum(self.start.teacher_bytes(len(self._own_tokens[at]) + slots) for at in batch)
+        Growing copies a cache, so large steps are quicker. Shrinking computes it anew.
+        """
+        needed = count_nodes(prefixes)
+        tight = -(-needed // _LEAST_GROWTH) * _LEAST_GROWTH
+        if needed <= self._slots:
+            return self._slots, self._slots, min(tight, self._slots)
+        return max(_TYPICAL_TOKENS * len(prefixes), 3 * needed // 2), tight, tight
 
-    def _fill(self, batch: Sequence[int]) -> Any:
-        return self.start.chunk([self._own_tokens[teacher] for teacher in batch])
+    def chunk_bytes(self, slots: int) -> list[int]:
+        pairs = zip(self._batches, self._mean_lengths, strict=True)
+        return [len(batch) * self._start.teacher_bytes(length + slots) for batch, length in pairs]
 
-    def _fitting(self, slots: int) -> int:
-        """How many chunks can stay in memory, with room to fill any one of the others."""
-        sizes = [self._bytes(batch, slots) for batch in self._batches]
-        resident, largest_other = sum(sizes), 0
-        while sizes and resident + largest_other > self._memory_limit:
-            size = sizes.pop()
-            resident, largest_other = resident - size, max(largest_other, size)
-        return len(sizes)
+    @property
+    def nbytes(self) -> int:
+        return sum(self.chunk_bytes(self._slots)[: len(self._resident)])
+
+    def resize(self, slots: int, chunks: int) -> None:
+        """Let go of all but the first `chunks`, which will have `slots` each."""
+        del self._resident[chunks if slots >= self._slots else 0 :]
+        self._slots = slots
+
+    def shrink_to(self, most_bytes: int) -> None:
+        while self._resident and self.nbytes > most_bytes:
+            self._resident.pop()
+
+    def fill(self, chunks: int, prefixes: Sequence[Prefix]) -> list[Work]:
+        """Make the first `chunks` resident, and return their work for `prefixes`."""
+        self._resident += map(self._chunk, self._batches[len(self._resident) : chunks])
+        return [(chunk, prefixes, self._slots) for chunk in self._resident]
+
+    def _chunk(self, batch: Sequence[int]) -> Any:
+        return self._start.chunk([self._own_tokens[teacher] for teacher in batch], self._slots)
 
     def states(self, prefixes: Sequence[Prefix]) -> Iterator[tuple[list[int], Tensor]]:
-        """Some teachers at a time, with their states as [prefixes, teachers, width]."""
-        self._make_room(prefixes)
-        teachers: list[int] = []
-        chunks = []
+        """Each chunk's teachers, with their states as [prefixes, teachers, width]."""
         for index, batch in enumerate(self._batches):
-            is_resident = index < len(self._resident)
-            chunks.append(self._resident[index] if is_resident else self._fill(batch))
-            teachers += batch
-            is_full = len(teachers) * len(prefixes) >= self._path.pass_tokens // 2
-            if is_full or index + 1 >= len(self._resident):
-                yield teachers, self._path.states(chunks, prefixes, self._slots)
-                teachers, chunks = [], []
-
-    def sole_chunk(self, prefixes: Sequence[Prefix]) -> tuple[Any, Sequence[Prefix], int]:
-        """For an ensemble of one prompt, what the fast path needs to run it beside others."""
-        self._make_room(prefixes)
-        return (self._resident or [self._fill([0])])[0], prefixes, self._slots
-
-    def _make_room(self, prefixes: Sequence[Prefix]) -> None:
-        needed, everyone = count_nodes(prefixes), len(self._batches)
-        tight = -(-needed // _LEAST_GROWTH) * _LEAST_GROWTH
-        if needed > self._slots:
-            # Growing copies a cache, so it is done in large steps while memory allows.
-            roomy = max(_TYPICAL_TOKENS * len(prefixes), 3 * needed // 2)
-            self._slots = roomy if self._fitting(roomy) == everyone else tight
-        elif len(self._resident) < self._fitting(tight):
-            # The long record is over. A cache never shrinks, so all are filled anew.
-            self._slots = tight
-            self._resident.clear()
-        fitting = self._fitting(self._slots)
-        del self._resident[fitting:]
-        self._resident += map(self._fill, self._batches[len(self._resident) : fitting])
-        if fitting < everyone and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                "some teachers' caches do not fit and are recomputed for every token, which is "
-                "much slower; raise --memory-limit or lower --teachers",
-                stacklevel=2,
-            )
+            chunk = self._resident[index] if index < len(self._resident) else self._chunk(batch)
+            states = self._path.states(chunk, prefixes, self._slots)
+            del chunk  # there may be room for only one that is not resident
+            yield batch, states

@@ -18,7 +18,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...prompts.tokens import Tokens
-from .attention import Cache, Pass, Segment
+from .attention import Cache, Pass, Segment, Shared
+from .ensemble import Work
 from .kernels import match_torch_threads
 from .layers import Layers, MergedLayers, can_merge
 from .linear import Linear
@@ -58,8 +59,7 @@ class FastPath:
         self._layers: Layers = kind(model, context_length)
         if calibration is not None:
             tokens = calibration[: min(context_length, self.pass_tokens)]
-            empty = self.start([])
-            (states,) = self.run(Chunk(empty, [[*tokens, 0]], fill=False).prompt_rows(), empty)
+            (states,) = self.run(Chunk(self.start([]), [[*tokens, 0]]).prompt_rows())
             self._output.tiles(states)
         for linear in (*self._layers.linears, self._output):
             (linear.pack if calibration is None else linear.quantize)()
@@ -70,35 +70,33 @@ class FastPath:
     def start(self, tokens: Tokens) -> "SharedStart":
         return SharedStart(self, tokens)
 
-    def run(self, segments: Iterable[Segment], start: "SharedStart") -> Iterator[Tensor]:
+    def run(self, segments: Iterable[Segment]) -> Iterator[Tensor]:
         """The rows' states, a pass at a time. A row may attend to any that come before it."""
         match_torch_threads()
         together: list[Segment] = []
         for segment in segments:
             if sum(len(part.tokens) for part in (*together, segment)) > self.pass_tokens:
-                yield self._layers(Pass(together, start.cache, start.length, self.device))
+                yield self._layers(Pass(together, self.device))
                 together = []
             together.append(segment)
         if together:
-            yield self._layers(Pass(together, start.cache, start.length, self.device))
+            yield self._layers(Pass(together, self.device))
 
-    def states(self, chunks: Sequence["Chunk"], prefixes: Sequence[Prefix], slots: int) -> Tensor:
-        by_prefix = zip(*self.nodes([(chunk, prefixes, slots) for chunk in chunks]), strict=True)
-        return torch.stack([torch.cat([node.state for node in nodes]) for nodes in by_prefix])
-
-    def nodes(self, asked: Sequence[tuple["Chunk", Sequence[Prefix], int]]) -> list[list[Node]]:
-        """Run each (chunk, prefixes, slots), and return each prefix's node with its state.
-
-        All the chunks must have the same shared start.
-        """
-        held = [(chunk, *chunk.hold(prefixes, slots)) for chunk, prefixes, slots in asked]
-        segments = (rows for chunk, _, fresh in held for rows in chunk.node_rows(fresh))
-        if passes := list(self.run(segments, held[0][0].start)):
-            parts = torch.cat(passes).split([chunk.size * len(fresh) for chunk, _, fresh in held])
-            for (_, _, fresh), part in zip(held, parts, strict=True):
+    def advance(self, work: Sequence[Work]) -> list[list[Node]]:
+        """For each chunk, the nodes of its prefixes, with their states."""
+        held = [(chunk, *chunk.hold(prefixes, slots)) for chunk, prefixes, slots in work]
+        running = [(chunk, fresh) for chunk, _, fresh in held if fresh]
+        if running:
+            passes = self.run(rows for chunk, fresh in running for rows in chunk.node_rows(fresh))
+            parts = torch.cat([*passes]).split([chunk.size * len(new) for chunk, new in running])
+            for (_, fresh), part in zip(running, parts, strict=True):
                 for index, node in enumerate(fresh):
                     node.state = part[index :: len(fresh)].clone()
         return [ends for _, ends, _ in held]
+
+    def states(self, chunk: "Chunk", prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        (nodes,) = self.advance([(chunk, prefixes, slots)])
+        return torch.stack([node.state for node in nodes])
 
 
 class SharedStart:
@@ -106,13 +104,13 @@ class SharedStart:
 
     def __init__(self, path: FastPath, tokens: Tokens) -> None:
         self.path = path
-        self.length = 0
-        self.cache: Cache = {}
+        self.shared = Shared({}, 0)
         # A chunk holds back its prompts' last token, so one more is added. With no shared
         # start, a stand-in token still shows how large a token's keys and values are.
-        measured = Chunk(self, [[*(tokens or [0]), 0]])
-        self.cache, self.length = measured.cache, len(tokens)
-        self._token_bytes = sum(layer[0].nbytes for layer in self.cache.values())
+        cache = self.chunk([[*(tokens or [0]), 0]], slots=0).cache
+        self.shared = Shared(cache, len(tokens))
+        self._token_bytes = sum(layer[0].nbytes for layer in cache.values())
+        self.nbytes = sum(layer.nbytes for layer in cache.values())
 
     def teacher_bytes(self, own_tokens: int) -> int:
         return own_tokens * self._token_bytes
@@ -123,8 +121,11 @@ class SharedStart:
         for first in range(0, len(order), self.path.chunk_rows):
             yield order[first : first + self.path.chunk_rows]
 
-    def chunk(self, prompts: Sequence[Tokens]) -> "Chunk":
-        return Chunk(self, prompts)
+    def chunk(self, prompts: Sequence[Tokens], slots: int) -> "Chunk":
+        chunk = Chunk(self, prompts, slots)
+        for _ in self.path.run(chunk.prompt_rows()):
+            pass
+        return chunk
 
 
 class Chunk:
@@ -134,15 +135,14 @@ class Chunk:
     tree. A prompt's last token is held back as the tree's root, and gives the first token's state.
     """
 
-    def __init__(self, start: SharedStart, prompts: Sequence[Tokens], fill: bool = True) -> None:
+    def __init__(self, start: SharedStart, prompts: Sequence[Tokens], slots: int = 0) -> None:
         self.start, self.size, self._tree = start, len(prompts), PrefixTree()
         self.cache: Cache = {}
         self._tokens = np.array([t for prompt in prompts for t in prompt[:-1]], dtype=np.int64)
         self._held_back = np.array([prompt[-1] for prompt in prompts])
         self._lengths = np.array([len(prompt) - 1 for prompt in prompts])
-        self._firsts, self._cells = self._lengths.cumsum() - self._lengths, len(self._tokens)
-        for _ in start.path.run(self.prompt_rows(), start) if fill else ():
-            pass
+        self._firsts = self._lengths.cumsum() - self._lengths
+        self._cells = len(self._tokens) + slots * self.size
 
     def prompt_rows(self) -> Iterator[Segment]:
         teachers = np.repeat(np.arange(self.size), self._lengths)
@@ -150,7 +150,9 @@ class Chunk:
             firsts = self._firsts[teachers[rows]]
             lengths = rows - firsts + 1
             cells = firsts[:, None] + np.arange(lengths.max())
-            yield Segment(self.cache, self._cells, self._tokens[rows], cells, lengths)
+            yield Segment(
+                self.start.shared, self.cache, self._cells, self._tokens[rows], cells, lengths
+            )
 
     def hold(self, prefixes: Sequence[Prefix], slots: int) -> tuple[list[Node], list[Node]]:
         """Grows the cache to `slots` past the prompts. The result is that of `PrefixTree.hold`."""
@@ -177,7 +179,7 @@ class Chunk:
             in_tree = len(self._tokens) + slot * self.size + teacher[:, None]
             cells = np.where(depth < 0, self._firsts[teacher, None] + places, in_tree)
             fed = np.where(tokens[node_at] == ROOT, self._held_back[teacher], tokens[node_at])
-            yield Segment(self.cache, self._cells, fed, cells, lengths)
+            yield Segment(self.start.shared, self.cache, self._cells, fed, cells, lengths)
 
     def _passes(self, rows: int) -> Iterator[NDArray[np.int64]]:
         step = self.start.path.pass_tokens

@@ -15,10 +15,10 @@ from torch import Tensor
 from transformers import Cache, PreTrainedModel
 
 from ...prompts.tokens import Tokens
+from .ensemble import Work
 from .prefix_tree import Prefix
 
 _TOKENS_PER_PASS = 4096
-_VOCABULARY_TILE = 4096
 
 
 def _tensor_bytes(value: object) -> int:
@@ -41,11 +41,14 @@ class GeneralPath:
     def start(self, tokens: Tokens) -> "SharedStart":
         return SharedStart(self._model, tokens)
 
-    def states(self, chunks: Sequence["Chunk"], prefixes: Sequence[Prefix], slots: int) -> Tensor:
-        return torch.stack([torch.cat([chunk.logits(p) for chunk in chunks]) for p in prefixes])
+    def advance(self, work: Sequence[Work]) -> None:
+        """Chunks cannot share a pass."""
+
+    def states(self, chunk: "Chunk", prefixes: Sequence[Prefix], slots: int) -> Tensor:
+        return torch.stack([chunk.logits(prefix) for prefix in prefixes])
 
     def logits(self, states: Tensor) -> Iterator[Tensor]:
-        yield from states.split(_VOCABULARY_TILE, dim=1)
+        yield states
 
 
 class SharedStart:
@@ -61,7 +64,7 @@ class SharedStart:
         logits, cache = self.feed(torch.tensor([self.tokens or [0]], device=model.device), None)
         self.cache = cache if tokens else None
         self.keeps_cache = cache is not None
-        self._bytes = _tensor_bytes([vars(layer) for layer in cache.layers]) if cache else 0
+        self.nbytes = _tensor_bytes([vars(layer) for layer in cache.layers]) if cache else 0
         self._logit_bytes = logits.nbytes
 
     def feed(self, tokens: Tensor, cache: Cache | None) -> tuple[Tensor, Cache | None]:
@@ -80,8 +83,8 @@ class SharedStart:
 
     def teacher_bytes(self, own_tokens: int) -> int:
         """An upper estimate: one cache at the prompt's end, and one that grows with the record."""
-        suffix_bytes = self._bytes * own_tokens // max(1, len(self.tokens))
-        return 2 * (self._bytes + suffix_bytes + self._logit_bytes)
+        suffix_bytes = self.nbytes * own_tokens // max(1, len(self.tokens))
+        return 2 * (self.nbytes + suffix_bytes + self._logit_bytes)
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         by_length = defaultdict(list)
@@ -92,7 +95,7 @@ class SharedStart:
             for first in range(0, len(teachers), rows):
                 yield teachers[first : first + rows]
 
-    def chunk(self, prompts: Sequence[Tokens]) -> "Chunk":
+    def chunk(self, prompts: Sequence[Tokens], slots: int) -> "Chunk":
         return Chunk(self, prompts)
 
 

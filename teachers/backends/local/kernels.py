@@ -22,7 +22,7 @@ _MIXING_ROUNDS = 6
 _ZERO_POINT = 128.5  # a byte's offset, and a half so that truncation rounds
 
 
-def _compiled(parallel: bool) -> Callable[[F], F]:
+def compiled(parallel: bool) -> Callable[[F], F]:
     # Sums may be reordered, once and for all at compile time. NaN and infinity keep their meaning.
     flags = {"reassoc", "contract", "nsz"}
     decorator: Callable[[F], F] = numba.njit(
@@ -42,8 +42,8 @@ def match_torch_threads() -> None:
         torch.set_num_threads(threads)
 
 
-@_compiled(parallel=False)
-def _exp(x: Any) -> Any:
+@compiled(parallel=False)
+def exp(x: Any) -> Any:
     """exp(x) to within 1e-6. Unlike the C library's, it compiles to vector instructions."""
     x = float32(-87) if x < -87 else float32(87) if x > 87 else x
     power = np.floor(x * float32(1.44269504) + float32(0.5))
@@ -54,7 +54,22 @@ def _exp(x: Any) -> Any:
     return series * int32((int32(power) + int32(127)) << int32(23)).view(float32)
 
 
-@_compiled(parallel=True)
+@compiled(parallel=False)
+def _in_order(bits: Any) -> Any:
+    """Maps a float's bits to an integer that orders as the float does, and back."""
+    return int32(bits ^ ((bits >> int32(31)) & int32(0x7FFFFFFF)))
+
+
+@compiled(parallel=False)
+def largest(values: Array) -> Any:
+    """The maximum, or NaN if there is one. It compares integers, since that vectorises."""
+    bits, top = values.view(int32), int32(-(2**31))
+    for i in range(len(values)):
+        top = max(top, int32(0x7FFFFFFF) if np.isnan(values[i]) else _in_order(bits[i]))
+    return int32(_in_order(top)).view(float32)
+
+
+@compiled(parallel=True)
 def add_and_normalise(states: Array, update: Array, epsilon: float, out: Array) -> None:
     """Adds `update` to `states`, and writes their RMS norm, without its weights, to `out`."""
     width = states.shape[1]
@@ -69,7 +84,7 @@ def add_and_normalise(states: Array, update: Array, epsilon: float, out: Array) 
             out[row, i] = states[row, i] * factor
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def apply_rope(heads: Array, count: int, cos: Array, sin: Array) -> None:
     """Rotates the first `count` of each row's heads, in place."""
     half = heads.shape[2] // 2
@@ -82,16 +97,16 @@ def apply_rope(heads: Array, count: int, cos: Array, sin: Array) -> None:
                 second[i] = y * cos[row, i] + x * sin[row, i]
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def swiglu(gate_and_up: Array, out: Array) -> None:
     """silu(gate) · up, from [rows, 2, width]."""
     for row in prange(len(out)):
         for i in range(out.shape[1]):
             gate = gate_and_up[row, 0, i]
-            out[row, i] = gate * gate_and_up[row, 1, i] / (float32(1) + _exp(-gate))
+            out[row, i] = gate * gate_and_up[row, 1, i] / (float32(1) + exp(-gate))
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def attend_own(
     heads: Array,
     cache: Array,
@@ -120,7 +135,7 @@ def attend_own(
         _attend_row(heads[row], cache, visible, group, float32(scale), out[row], log_weights[row])
 
 
-@_compiled(parallel=False)
+@compiled(parallel=False)
 def _attend_row(
     query: Array,
     cache: Array,
@@ -144,10 +159,10 @@ def _attend_row(
         top = log_weights[query_head]
         for place in range(len(visible)):
             top = max(top, scores[query_head, place])
-        shared = _exp(log_weights[query_head] - top)
+        shared = exp(log_weights[query_head] - top)
         total = shared
         for place in range(len(visible)):
-            scores[query_head, place] = _exp(scores[query_head, place] - top)
+            scores[query_head, place] = exp(scores[query_head, place] - top)
             total += scores[query_head, place]
         for place in range(len(visible)):
             scores[query_head, place] /= total
@@ -163,7 +178,7 @@ def _attend_row(
                     out[head, i] += weight * cache[cell, 1, key_head, i]
 
 
-@_compiled(parallel=False)
+@compiled(parallel=False)
 def _butterfly(source: Array, target: Array) -> None:
     half = len(source) // 2
     first, second = source[:half], source[half:]
@@ -171,7 +186,7 @@ def _butterfly(source: Array, target: Array) -> None:
         target[2 * i], target[2 * i + 1] = first[i] + second[i], first[i] - second[i]
 
 
-@_compiled(parallel=False)
+@compiled(parallel=False)
 def _quantize_row(row: Array, factors: Array, limit: Any, out: Array) -> Any:
     mixed, spare = np.empty(len(row), float32), np.empty(len(row), float32)
     for i in range(len(row)):
@@ -191,7 +206,7 @@ def _quantize_row(row: Array, factors: Array, limit: Any, out: Array) -> Any:
     return largest / limit * float32(2 ** (-_MIXING_ROUNDS / 2))
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def quantize(rows: Array, factors: Array, limit: int, out: Array, scales: Array) -> None:
     """Writes each row times `factors` as bytes within 128 ± `limit`, with one scale for the row.
 

@@ -1,76 +1,38 @@
-"""The reductions in torch. A teacher whose scores are broken casts no vote.
+"""The reductions, in torch or in a CPU's kernels. A teacher whose scores are broken casts no vote.
 
 Multiplications and additions are separate calls. In one call, torch fuses them for only some of a
 tensor's elements, so a teacher's rounding would depend on its place in the batch.
 """
 
 import zlib
-from collections.abc import Iterable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ..reductions import NO_VOTE, ClippedSum, max_logit_gap
+from ..reductions import NO_VOTE, ClippedSum, Vote, Votes, max_logit_gap
+from . import attention, vote_kernels
+from .kernels import match_torch_threads
 
-_BLOCK = 128
-
-
-def top_tokens(logit_tiles: Iterable[Tensor], scales: Tensor, biases: Tensor) -> Tensor:
-    """argmax(scale · logits + bias) as [queries, teachers], with no whole row ever stored.
-
-    A tile is [queries × teachers, tokens], `scales` [queries] and `biases` [queries, vocabulary].
-    """
-    tops, tokens, first = [], [], 0
-    for tile in logit_tiles:
-        width = tile.shape[1]
-        bias = biases[:, None, first : first + width]
-        scores = (tile.unflatten(0, (len(biases), -1)) * scales[:, None, None]).add_(bias)
-        # A maximum is several times quicker without its index, so one block is searched for it.
-        blocks = scores.flatten(0, 1).unflatten(1, (-1, _BLOCK if width % _BLOCK == 0 else width))
-        top, block = blocks.amax(dim=2).max(dim=1)
-        within = blocks[torch.arange(len(blocks), device=block.device), block].argmax(dim=1)
-        tops.append(top)
-        tokens.append(first + block * blocks.shape[2] + within)
-        first += width
-    top, tile = torch.stack(tops).max(dim=0)
-    token = torch.stack(tokens).gather(0, tile[None])[0]
-    return torch.where(top.isfinite(), token, NO_VOTE).view(len(biases), -1)
+_CACHED_ROWS = 16  # rows that torch scores at once on a CPU, few enough to stay in its cache
 
 
-def top_tokens_with_min_p(
-    logit_tiles: Iterable[Tensor], scales: Tensor, biases: Tensor, max_gaps: Tensor
-) -> Tensor:
-    """`top_tokens` among those within `max_gaps`, [queries], of the top logit.
-
-    The top is known only after the last tile. So each block of tokens that is close enough to the
-    top so far is kept, which few are, and the vote is taken among those. Overwrites the tiles.
-    """
-    biases = _in_blocks(biases)
-    barred = torch.where(biases.isneginf(), biases, 0)
-    floors, kept, first = biases.new_tensor(-torch.inf), [], 0
-    for tile in logit_tiles:
-        logits = _in_blocks(tile.float()).unflatten(0, (len(biases), -1))
-        tops = logits.add_(barred[:, None, first : first + logits.shape[2]]).amax(dim=3)
-        floors = torch.maximum(floors, tops.amax(dim=2) - max_gaps[:, None])
-        query, teacher, block = (tops >= floors[..., None]).nonzero(as_tuple=True)
-        kept.append((query, teacher, first + block, logits[query, teacher, block]))
-        first += logits.shape[2]
-    query, teacher, block, logits = map(torch.cat, zip(*kept, strict=True))
-    logits.masked_fill_(logits < floors[query, teacher, None], -torch.inf)
-    best, within_block = logits.mul_(scales[query, None]).add_(biases[query, block]).max(dim=1)
-    scores = biases.new_full((*floors.shape, first), -torch.inf)
-    tokens = torch.zeros_like(scores, dtype=torch.int64)
-    scores[query, teacher, block] = best
-    tokens[query, teacher, block] = block * _BLOCK + within_block
-    top, block = scores.max(dim=2, keepdim=True)
-    is_sound = top[..., 0].isfinite() & (floors < torch.inf)
-    return torch.where(is_sound, tokens.gather(2, block)[..., 0], NO_VOTE)
-
-
-def _in_blocks(rows: Tensor) -> Tensor:
-    if short := -rows.shape[1] % _BLOCK:
-        rows = torch.nn.functional.pad(rows, (0, short), value=-torch.inf)
-    return torch.unflatten(rows, 1, (-1, _BLOCK))
+def cast_votes(logits: Tensor, vote: Vote, bias: Tensor) -> Votes:
+    """Each row's vote. `bias` is the vote's, on the logits' device."""
+    if vote.secret is None and _uses_kernels(logits):
+        votes, gap = np.empty(len(logits), np.int64), max_logit_gap(vote.min_p)
+        vote_kernels.top_tokens(_array(logits), float(vote.scale), _array(bias), gap, votes)
+        return votes
+    chosen = []
+    for rows in logits.split(_CACHED_ROWS) if logits.is_cpu else [logits]:
+        scores = scores_of(rows, vote.scale, bias, vote.min_p)
+        if vote.secret is None:
+            top, token = scores.max(dim=1)
+            chosen.append(torch.where(top.isfinite(), token, NO_VOTE))
+        else:
+            chosen.append(drawn_tokens(scores, torch.from_numpy(vote.secret.random(len(rows)))))
+    return torch.cat(chosen).cpu().numpy()
 
 
 def scores_of(logits: Tensor, scale: float, bias: Tensor, min_p: float) -> Tensor:
@@ -104,11 +66,32 @@ def digests(logits: Tensor) -> list[int]:
     return [zlib.crc32(row.tobytes()) for row in rows]
 
 
-def clipped_sum(logits: Tensor, reduction: ClippedSum, baseline: Tensor) -> Tensor:
-    """Sum the rows' clipped scores, in float64 so that rounding barely adds to the sensitivity."""
-    scores = unclipped_scores(logits, reduction.scale, baseline, reduction.weight)
-    scores = _with_float64(scores).double()
-    return scores.clamp_(-reduction.clip, reduction.clip).sum(dim=0)
+def clipped_sum(
+    logits: Tensor, reduction: ClippedSum, baseline: Tensor, total: Tensor | None = None
+) -> Tensor:
+    """Sum the rows' clipped scores, in float64 so that rounding barely adds to the sensitivity.
+
+    The result is on the CPU. If `total` is given, the scores are added to it in place.
+    """
+    total = torch.zeros(len(baseline), dtype=torch.float64) if total is None else total
+    scale, weight, clip = map(float, (reduction.scale, reduction.weight, reduction.clip))
+    if not _uses_kernels(logits):
+        scores = _with_float64(unclipped_scores(logits, scale, baseline, weight)).double()
+        return total.add_(scores.clamp_(-clip, clip).sum(dim=0).cpu())
+    rows, sums = _array(logits), np.empty((len(logits), 2), np.float32)
+    vote_kernels.log_sums(rows, scale, sums)
+    vote_kernels.add_clipped(rows, sums, scale, _array(baseline), weight, clip, total.numpy())
+    return total
+
+
+def _uses_kernels(logits: Tensor) -> bool:
+    if uses := attention.uses_kernels(logits.device):
+        match_torch_threads()
+    return uses
+
+
+def _array(values: Tensor) -> NDArray[np.float32]:
+    return values.float().contiguous().numpy()
 
 
 def _with_float64(values: Tensor) -> Tensor:

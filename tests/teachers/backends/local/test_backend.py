@@ -13,7 +13,7 @@ from hotpate.teachers.backends.local import fast_path
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.loading import calibration_tokens, load_model
 from hotpate.teachers.backends.protocol import Request
-from hotpate.teachers.backends.reductions import NO_VOTE, ClippedSum
+from hotpate.teachers.backends.reductions import NO_VOTE, ClippedSum, Vote
 from hotpate.teachers.errors import InputError
 
 # Growing, a retry, a new record, a shared opening, a jump, and then several records at once.
@@ -171,6 +171,43 @@ def test_a_teacher_with_broken_logits_casts_no_vote_and_harms_no_other(kind, poi
         [Request(e, [1], clipped) for e in (ensemble, backend.load(healthy, [3], 2))]
     )
     np.testing.assert_allclose(sums[0].total, sums[1].total, atol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text", "bloom"])
+def test_each_of_many_ensembles_gets_the_result_that_it_gets_alone(architecture):
+    def requests():
+        ensembles = [backend.load(random_prompts(start, n), start, 9) for start, n in cohorts]
+        return [
+            Request(ensemble, range(5, 5 + 2 * index), reduction)
+            for index, ensemble in enumerate(ensembles)
+            for reduction in (Vote(1, bias), ClippedSum(1, bias - 5, 1, 2))
+        ]
+
+    backend, bias = TransformersBackend(tiny_model(architecture)), np.linspace(0, 0.1, 200)
+    cohorts = [([3, 1], [4, 2]), ([3, 1], []), ([], [1, 7, 3]), ([9], [5]), ([3, 1], [6] * 4)]
+    together = backend.reduce(requests())
+    for found, request in zip(together, requests(), strict=True):
+        np.testing.assert_equal(vars(found), vars(backend.reduce([request])[0]))
+    assert [len(histogram.votes) for histogram in together[::2]] == [2, 0, 3, 1, 4]
+    assert [summed.total.any() for summed in together[1::2]] == [True, False, True, True, True]
+    assert backend.reduce([]) == backend.log_probabilities([], 1) == []
+
+
+@pytest.mark.parametrize("call", ["reduce", "log_probabilities"])
+def test_a_step_of_many_ensembles_and_starts_is_one_pass_and_one_output_product(call):
+    def step(prefix):
+        if call == "reduce":
+            return backend.reduce([vote(e, prefix, 1, np.zeros(200)) for e in ensembles])
+        return backend.log_probabilities([(e, prefix) for e in ensembles], 1)
+
+    backend = TransformersBackend(tiny_model("llama"))
+    ensembles = [backend.load(random_prompts([n], [4] * n), [n], 5) for n in (1, 0, 3, 2)]
+    step([])
+    path = backend._path
+    path._layers, path.logits = mock.Mock(wraps=path._layers), mock.Mock(wraps=path.logits)
+    step([5])
+    assert [len(called.args[0].tokens) for called in path._layers.call_args_list] == [6]
+    assert [len(called.args[0]) for called in path.logits.call_args_list] == [6]
 
 
 def test_an_empty_cohort_has_no_votes():

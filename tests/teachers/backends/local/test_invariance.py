@@ -1,13 +1,22 @@
 """A teacher's logits, as bits, while everything around it changes."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from models import REAL_MODEL, shallow_model, tiny_model
 
-from hotpate.teachers.backends.local import attention, fast_path, layers, linear, row_wise, votes
+from hotpate.teachers.backends.local import (
+    attention,
+    fast_path,
+    layers,
+    linear,
+    row_wise,
+    trial,
+    votes,
+)
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.embedder import Embedder
 from hotpate.teachers.errors import BackendError
@@ -23,15 +32,16 @@ def prompts(*lengths, seed=0):
     return [[*SHARED, *rng.integers(1, 200, length).tolist()] for length in lengths]
 
 
-def bits(backend, cohort, steps=STEPS):
-    """For each prompt, its logits at every step."""
+def bits(backend, cohort, steps=STEPS, beside=()):
+    """For each prompt, its logits at every step. The ensembles `beside` it go first."""
     ensemble, found = backend.load(cohort, SHARED, 8), [b""] * len(cohort)
     with torch.inference_mode():
         for step in steps:
-            for teachers, states in ensemble.states([tuple(prefix) for prefix in step]):
-                logits = torch.cat([*backend._path.logits(states.flatten(0, 1))], dim=1)
-                for at, teacher in enumerate(teachers):
-                    found[teacher] += logits[at :: len(teachers)].numpy().tobytes()
+            queries = [(teachers, prefix) for prefix in step for teachers in (*beside, ensemble)]
+            for query, teachers, logits in backend._batcher.logits(backend._memory, queries, False):
+                for teacher, row in zip(teachers, logits, strict=True):
+                    if queries[query][0] is ensemble:
+                        found[teacher] += row.numpy().tobytes()
     return dict(zip(map(tuple, cohort), found, strict=True))
 
 
@@ -48,6 +58,13 @@ def assert_invariant(backend, size=1):
     for change, cohort in cohorts.items():
         found = bits(backend, cohort)
         assert all(found.get(prompt, same) == same for prompt, same in expected.items()), change
+    beside = [
+        backend.load(others[:3], SHARED[:5], 8),
+        backend.load([], SHARED[:2], 8),
+        backend.load(others[:1], [], 8),
+        backend.load(others, SHARED, 8),
+    ]
+    assert bits(backend, watched, beside=beside) == expected
     for chunk_rows, pass_tokens in ((3, 5), (2, 33)):
         backend._path.chunk_rows, backend._path.pass_tokens = chunk_rows, pass_tokens
         assert bits(backend, watched) == expected
@@ -119,7 +136,7 @@ def nudged(values, condition):
 
 
 @pytest.mark.parametrize("dtype", CALIBRATION)
-@pytest.mark.parametrize("stage", ["prompts", "decoding", "padding", "logits", "sums"])
+@pytest.mark.parametrize("stage", ["prompts", "decoding", "padding", "starts", "logits", "sums"])
 def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim(
     monkeypatch, stage, dtype
 ):
@@ -130,6 +147,7 @@ def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim
             "prompts": is_prompt and is_batch,
             "decoding": is_batch and (segment.tokens == 2).all(),
             "padding": not is_prompt and len(set(segment.lengths)) > 1,
+            "starts": len({part.shared for part in self._segments}) > 1,
         }
         return nudged(out, faults.get(stage))
 
@@ -150,23 +168,19 @@ def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_generator():
+def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_generator(monkeypatch):
     def generators():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
 
-    class Counted(TransformersBackend):
-        def _digests(self, *arguments):
-            calls.append(1)
-            return super()._digests(*arguments)
-
-    calls = []
-    assert not Counted(tiny_model("llama").bfloat16()).is_batch_invariant
-    backend = Counted(tiny_model("llama"), memory_limit=10_000)
+    calls = mock.Mock(wraps=trial.gives_same_bits)
+    monkeypatch.setattr(trial, "gives_same_bits", calls)
+    assert not TransformersBackend(tiny_model("llama").bfloat16()).is_batch_invariant
+    backend = TransformersBackend(tiny_model("llama"), memory_limit=50_000)
     backend.log_probabilities([(backend.load(prompts(2), SHARED, 1), [])], 1)
-    assert not calls
+    assert not calls.called
     before = generators()
     assert [backend.is_batch_invariant, backend.is_batch_invariant] == [True, True]
-    assert (len(calls), generators()) == (3, before)
+    assert (calls.call_count, generators()) == (1, before)
 
 
 @pytest.mark.slow

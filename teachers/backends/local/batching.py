@@ -1,0 +1,69 @@
+"""Runs all of one call's rows through the model together, whatever their ensembles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...prompts.tokens import Tokens
+from .ensemble import ModelPath, TorchEnsemble
+from .memory import Memory
+
+Query = tuple[TorchEnsemble, Tokens]  # teachers, and the prefix that they continue
+
+
+class Part(NamedTuple):
+    """A row for each of some teachers of one query."""
+
+    query: int
+    teachers: list[int]
+    rows: Tensor
+
+
+class Batcher:
+    def __init__(self, path: ModelPath, vocabulary_size: int, device: torch.device) -> None:
+        self._path = path
+        # One buffer serves every call, since fresh memory is slow to touch.
+        self._logits = torch.empty(0, vocabulary_size, device=device)
+
+    def logits(self, memory: Memory, queries: Sequence[Query], is_public: bool) -> Iterator[Part]:
+        """Every teacher's logits in float32, in parts. A part is overwritten by later ones."""
+        waiting: list[Part] = []
+        for part in self._states(memory, queries, is_public):
+            if sum(len(other.teachers) for other in (*waiting, part)) > self._most_rows:
+                yield from self._output_layer(waiting)
+                waiting = []
+            waiting.append(part)
+        if waiting:
+            yield from self._output_layer(waiting)
+
+    @property
+    def _most_rows(self) -> int:
+        return min(self._path.pass_tokens, 256 if self._logits.is_cpu else 1024)
+
+    def _states(self, memory: Memory, queries: Sequence[Query], is_public: bool) -> Iterator[Part]:
+        indices = defaultdict(list)
+        for index, (ensemble, _) in enumerate(queries):
+            indices[ensemble].append(index)
+        asked = {e: [tuple(queries[index][1]) for index in indices[e]] for e in indices}
+        if asked:
+            self._path.advance(memory.fit(asked, is_public))
+        for ensemble, prefixes in asked.items():
+            for teachers, states in ensemble.states(prefixes):
+                for index, rows in zip(indices[ensemble], states, strict=True):
+                    for first in range(0, len(teachers), self._most_rows):
+                        some = slice(first, first + self._most_rows)
+                        yield Part(index, teachers[some], rows[some])
+
+    def _output_layer(self, parts: Sequence[Part]) -> Iterator[Part]:
+        states = torch.cat([part.rows for part in parts])
+        if len(states) > len(self._logits):
+            self._logits = self._logits.new_empty(len(states), self._logits.shape[1])
+        logits, first = self._logits[: len(states)], 0
+        for tile in self._path.logits(states):
+            logits[:, first : first + tile.shape[1]] = tile
+            first += tile.shape[1]
+        for part, rows in zip(parts, logits.split([len(p.teachers) for p in parts]), strict=True):
+            yield part._replace(rows=rows)

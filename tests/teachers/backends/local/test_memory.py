@@ -1,0 +1,119 @@
+"""What the local backend keeps in memory, and what it computes again."""
+
+from weakref import WeakSet
+
+import numpy as np
+import pytest
+from backend_contract import vote, votes_of
+from models import tiny_model
+
+from hotpate.teachers.backends.local import fast_path, layers
+from hotpate.teachers.backends.local.backend import TransformersBackend
+
+SHARED = [3, 1, 4]
+
+
+def prompts(units):
+    """A unit's prompt has ten tokens of its own."""
+    return [[*SHARED, *np.random.default_rng(unit).integers(1, 200, 10).tolist()] for unit in units]
+
+
+def with_room_for(tokens):
+    """A backend whose memory limit is the cache of so many `tokens`, and that limit."""
+    limit = (
+        TransformersBackend(tiny_model("llama")).load([], SHARED, 1)._start.teacher_bytes(tokens)
+    )
+    return TransformersBackend(tiny_model("llama"), limit), limit
+
+
+def step(backend, ensembles, prefix=()):
+    requests = [vote(ensemble, prefix, 1, np.zeros(200)) for ensemble in ensembles]
+    return [votes.tolist() for votes in votes_of(backend, requests)]
+
+
+def fed(backend):
+    """A list that gets the number of tokens in each later pass."""
+    counts = []
+    backend._path._layers._embed.register_forward_hook(lambda _, x, y: counts.append(len(y)))
+    return counts
+
+
+@pytest.fixture
+def peaks(monkeypatch):
+    """After each pass, the bytes in all chunks' caches."""
+
+    def chunk(self, *arguments):
+        honest_chunk(self, *arguments)
+        chunks.add(self)
+
+    def run(self, rows):
+        states = honest_run(self, rows)
+        found.append(sum(layer.nbytes for chunk in chunks for layer in chunk.cache.values()))
+        return states
+
+    found, chunks = [], WeakSet()
+    honest_chunk, honest_run = fast_path.Chunk.__init__, layers.MergedLayers.__call__
+    monkeypatch.setattr(fast_path.Chunk, "__init__", chunk)
+    monkeypatch.setattr(layers.MergedLayers, "__call__", run)
+    return found
+
+
+def test_the_limit_bounds_all_ensembles_together(peaks):
+    def write(backend):
+        public, found = backend.load(prompts([99]), SHARED, 20), []
+        ensembles = [backend.load(prompts(range(n, n + 8)), SHARED, 20) for n in range(4)]
+        for length in range(0, 20, 4):
+            backend.log_probabilities([(public, range(length))], 1)
+            found += step(backend, ensembles[length % 3 :], range(length))
+        return found
+
+    backend, limit = with_room_for(400)  # enough for any one of the ensembles
+    with pytest.warns(UserWarning, match="--memory-limit"):
+        found = write(backend)
+    assert limit / 2 < max(peaks) <= limit
+    assert write(TransformersBackend(tiny_model("llama"))) == found
+    assert max(peaks) > 2 * limit
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_ensemble_that_has_been_idle_longest_gives_way():
+    backend, _ = with_room_for(450)
+    old, recent, new = (backend.load(prompts(range(n, n + 8)), SHARED, 4) for n in (0, 8, 16))
+    for ensemble in (recent, old, recent, new):
+        step(backend, [ensemble])
+    counts = fed(backend)
+    step(backend, [recent, new])
+    assert not counts
+    step(backend, [old])
+    assert counts
+
+
+@pytest.mark.filterwarnings("ignore:some teachers' caches")
+def test_no_private_ensemble_changes_what_is_computed_for_a_public_one():
+    def public_passes(teachers):
+        backend, _ = with_room_for(300)
+        public = [backend.load(prompts([unit]), SHARED, 30) for unit in (0, 1)]
+        private, counts, found = (
+            backend.load(prompts(range(teachers)), SHARED, 30),
+            fed(backend),
+            [],
+        )
+        for length in range(30):
+            step(backend, [private], range(length))
+            counts.clear()
+            backend.log_probabilities([(public[length % 2], range(length))], 1)
+            found += counts
+        return found
+
+    assert public_passes(0) == public_passes(12)
+
+
+def test_every_label_s_start_is_kept_while_there_is_room():
+    def tokens_for_starts(backend):
+        counts = fed(backend)
+        for label in [*range(77)] * 2:
+            backend.load([], [label, 1], 4)
+        return sum(counts)
+
+    assert tokens_for_starts(TransformersBackend(tiny_model("llama"))) == 77 * 2
+    assert tokens_for_starts(with_room_for(100)[0]) == 77 * 2 * 2
