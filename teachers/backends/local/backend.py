@@ -91,10 +91,12 @@ class TransformersBackend(ConfigInfo):
 
     @torch.inference_mode()
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> TorchEnsemble:
-        return self._within_memory(partial(self._memory.load, prompts, shared))
+        return self._within_memory(partial(self._memory.load, prompts, shared, max_tokens))
 
     @torch.inference_mode()
     def reduce(self, requests: Sequence[Request[Any]]) -> list[Reduced]:
+        kept = self._memory.prompts
+        kept.is_on = kept.returns > 0 and self.is_batch_invariant
         return self._within_memory(partial(self._reduce, requests))
 
     @torch.inference_mode()

@@ -7,10 +7,12 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from ...prompts.tokens import Tokens
+from .kept import KeptPrompts
 from .prefix_tree import Prefix, count_nodes
 
 _LEAST_GROWTH = 4
 _TYPICAL_TOKENS = 16
+_MOST_RESERVED = 96  # slots that a cache takes before its record needs them
 
 Work = tuple[Any, Sequence[Prefix], int]  # a chunk, its prefixes, and the slots that it may take
 
@@ -20,7 +22,7 @@ class SharedStart(Protocol):
 
     def teacher_bytes(self, own_tokens: int) -> int: ...
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]: ...
-    def chunk(self, prompts: Sequence[Tokens], slots: int) -> Any: ...
+    def chunk(self, prompts: Sequence[Tokens], slots: int, kept: KeptPrompts | None) -> Any: ...
 
 
 class ModelPath(Protocol):
@@ -48,10 +50,16 @@ class TorchEnsemble:
     """A cohort's caches. They grow with the records, and memory.py says how many are kept."""
 
     def __init__(
-        self, path: ModelPath, start: SharedStart, own_tokens: Sequence[Tokens], memory_limit: int
+        self,
+        path: ModelPath,
+        start: SharedStart,
+        own_tokens: Sequence[Tokens],
+        max_tokens: int,
+        memory_limit: int,
     ) -> None:
         self.size = len(own_tokens)
         self._path, self._start, self._own_tokens = path, start, own_tokens
+        self._reserved = min(max_tokens + 1, _MOST_RESERVED)
         self.divide(memory_limit)
 
     def divide(self, memory_limit: int) -> None:
@@ -69,7 +77,7 @@ class TorchEnsemble:
             math.ceil(sum(lengths[at] for at in batch) / len(batch)) for batch in self._batches
         ]
 
-    def slot_choices(self, prefixes: Sequence[Prefix]) -> tuple[int, int, int]:
+    def slot_choices(self, prefixes: Sequence[Prefix]) -> tuple[int, int, int, int]:
         """Numbers of slots that can hold `prefixes`, from the quickest to the smallest.
 
         Growing copies a cache, so large steps are quicker. Shrinking computes it anew.
@@ -77,8 +85,9 @@ class TorchEnsemble:
         needed = count_nodes(prefixes)
         tight = -(-needed // _LEAST_GROWTH) * _LEAST_GROWTH
         if needed <= self._slots:
-            return self._slots, self._slots, min(tight, self._slots)
-        return max(_TYPICAL_TOKENS * len(prefixes), 3 * needed // 2), tight, tight
+            return self._slots, self._slots, self._slots, min(tight, self._slots)
+        roomy = max(_TYPICAL_TOKENS * len(prefixes), 3 * needed // 2)
+        return self._reserved if needed <= self._reserved else roomy, roomy, tight, tight
 
     def chunk_bytes(self, slots: int) -> list[int]:
         pairs = zip(self._batches, self._mean_lengths, strict=True)
@@ -97,13 +106,14 @@ class TorchEnsemble:
         while self._resident and self.nbytes > most_bytes:
             self._resident.pop()
 
-    def fill(self, chunks: int, prefixes: Sequence[Prefix]) -> list[Work]:
+    def fill(self, chunks: int, prefixes: Sequence[Prefix], kept: KeptPrompts | None) -> list[Work]:
         """Make the first `chunks` resident, and return their work for `prefixes`."""
-        self._resident += map(self._chunk, self._batches[len(self._resident) : chunks])
+        for batch in self._batches[len(self._resident) : chunks]:
+            self._resident.append(self._chunk(batch, kept))
         return [(chunk, prefixes, self._slots) for chunk in self._resident]
 
-    def _chunk(self, batch: Sequence[int]) -> Any:
-        return self._start.chunk([self._own_tokens[teacher] for teacher in batch], self._slots)
+    def _chunk(self, batch: Sequence[int], kept: KeptPrompts | None = None) -> Any:
+        return self._start.chunk([self._own_tokens[at] for at in batch], self._slots, kept)
 
     def states(self, prefixes: Sequence[Prefix]) -> Iterator[tuple[list[int], Tensor]]:
         """Each chunk's teachers, with their states as [prefixes, teachers, width]."""

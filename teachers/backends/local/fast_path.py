@@ -9,6 +9,7 @@ and torch's exactly rounded + and ×), or goes through row_wise.py.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from transformers import PreTrainedModel
 from ...prompts.tokens import Tokens
 from .attention import Cache, Pass, Segment, Shared
 from .ensemble import Work
+from .kept import KeptPrompts
 from .kernels import match_torch_threads
 from .layers import Layers, MergedLayers, can_merge
 from .linear import Linear
@@ -59,7 +61,7 @@ class FastPath:
         self._layers: Layers = kind(model, context_length)
         if calibration is not None:
             tokens = calibration[: min(context_length, self.pass_tokens)]
-            (states,) = self.run(Chunk(self.start([]), [[*tokens, 0]]).prompt_rows())
+            (states,) = self.run(Chunk(self.start([]), [[*tokens, 0]]).prompt_rows([0]))
             self._output.tiles(states)
         for linear in (*self._layers.linears, self._output):
             (linear.pack if calibration is None else linear.quantize)()
@@ -103,11 +105,11 @@ class SharedStart:
     """The keys and values of the tokens that start every prompt."""
 
     def __init__(self, path: FastPath, tokens: Tokens) -> None:
-        self.path = path
+        self.path, self._tokens = path, tuple(tokens)
         self.shared = Shared({}, 0)
         # A chunk holds back its prompts' last token, so one more is added. With no shared
         # start, a stand-in token still shows how large a token's keys and values are.
-        cache = self.chunk([[*(tokens or [0]), 0]], slots=0).cache
+        cache = self.chunk([[*(tokens or [0]), 0]], slots=0, kept=None).cache
         self.shared = Shared(cache, len(tokens))
         self._token_bytes = sum(layer[0].nbytes for layer in cache.values())
         self.nbytes = sum(layer.nbytes for layer in cache.values())
@@ -121,10 +123,19 @@ class SharedStart:
         for first in range(0, len(order), self.path.chunk_rows):
             yield order[first : first + self.path.chunk_rows]
 
-    def chunk(self, prompts: Sequence[Tokens], slots: int) -> "Chunk":
-        chunk = Chunk(self, prompts, slots)
-        for _ in self.path.run(chunk.prompt_rows()):
+    def chunk(self, prompts: Sequence[Tokens], slots: int, kept: KeptPrompts | None) -> "Chunk":
+        chunk, missing = Chunk(self, prompts, slots), []
+        keys = [(self._tokens, tuple(prompt)) for prompt in prompts]
+        for teacher, found in enumerate(kept.find(keys) if kept else [None] * len(keys)):
+            if found is not None:
+                chunk.restore_prompt(teacher, found)
+            elif len(prompts[teacher]) > 1:
+                missing.append(teacher)
+        for _ in self.path.run(chunk.prompt_rows(missing)):
             pass
+        if kept:
+            for teacher in missing:
+                kept.offer(keys[teacher], partial(chunk.copy_prompt, teacher))
         return chunk
 
 
@@ -144,15 +155,28 @@ class Chunk:
         self._firsts = self._lengths.cumsum() - self._lengths
         self._cells = len(self._tokens) + slots * self.size
 
-    def prompt_rows(self) -> Iterator[Segment]:
-        teachers = np.repeat(np.arange(self.size), self._lengths)
-        for rows in self._passes(len(teachers)):
-            firsts = self._firsts[teachers[rows]]
+    def prompt_rows(self, teachers: list[int]) -> Iterator[Segment]:
+        owners = np.repeat(np.arange(self.size), self._lengths)
+        wanted = np.flatnonzero(np.isin(owners, teachers))
+        for rows in (wanted[some] for some in self._passes(len(wanted))):
+            firsts = self._firsts[owners[rows]]
             lengths = rows - firsts + 1
             cells = firsts[:, None] + np.arange(lengths.max())
             yield Segment(
                 self.start.shared, self.cache, self._cells, self._tokens[rows], cells, lengths
             )
+
+    def copy_prompt(self, teacher: int) -> Tensor:
+        """The cells of the teacher's prompt in every layer."""
+        first, length = self._firsts[teacher], self._lengths[teacher]
+        return torch.stack([stored[first : first + length] for stored in self.cache.values()])
+
+    def restore_prompt(self, teacher: int, copy: Tensor) -> None:
+        first = self._firsts[teacher]
+        for layer, cells in zip(self.start.shared.cache, copy, strict=True):
+            if layer not in self.cache:
+                self.cache[layer] = cells.new_empty(self._cells, *cells.shape[1:])
+            self.cache[layer][first : first + len(cells)] = cells
 
     def hold(self, prefixes: Sequence[Prefix], slots: int) -> tuple[list[Node], list[Node]]:
         """Grows the cache to `slots` past the prompts. The result is that of `PrefixTree.hold`."""

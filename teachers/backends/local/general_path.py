@@ -95,7 +95,7 @@ class SharedStart:
             for first in range(0, len(teachers), rows):
                 yield teachers[first : first + rows]
 
-    def chunk(self, prompts: Sequence[Tokens], slots: int) -> "Chunk":
+    def chunk(self, prompts: Sequence[Tokens], slots: int, kept: object) -> "Chunk":
         return Chunk(self, prompts)
 
 

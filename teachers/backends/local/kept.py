@@ -1,8 +1,12 @@
 """What is kept in case it is needed again."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, Protocol, TypeVar
+
+from torch import Tensor
+
+_PLACES_PER_RETURN = 16
 
 
 class Sized(Protocol):
@@ -35,3 +39,28 @@ class Kept(Generic[T]):
         self._limit = max(0, most_bytes)
         while self.nbytes > self._limit:
             self.nbytes -= self._values.popitem(last=False)[1].nbytes
+
+
+class KeptPrompts(Kept[Tensor]):
+    """Prompts' keys and values, for a unit that comes back in a later sample.
+
+    A standing cohort's prompts never come back, so none is kept until some have: each that does
+    earns a place for several more.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_on = False  # only if a prompt's bits do not depend on what it was computed with
+        self.returns = self._stored = 0
+        self._seen: set[int] = set()
+
+    def find(self, keys: Sequence[Hashable]) -> list[Tensor | None]:
+        hashes = set(map(hash, keys))
+        self.returns += len(hashes & self._seen)
+        self._seen |= hashes
+        return [self.get(key) if self.is_on else None for key in keys]
+
+    def offer(self, key: Hashable, copy: Callable[[], Tensor]) -> None:
+        if self.is_on and self._limit and self._stored < _PLACES_PER_RETURN * self.returns:
+            self._stored += 1
+            self.put(key, copy())

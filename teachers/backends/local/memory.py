@@ -2,6 +2,7 @@
 
 Public ensembles come first, then private ones. So what is computed for a public prompt, and how it
 is rounded, never depends on a private one. Among equals, those that a call asks for come first.
+Private prompts that may come back get the room that is left.
 """
 
 import warnings
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ...prompts.tokens import Tokens
 from .ensemble import ModelPath, SharedStart, TorchEnsemble, Work
-from .kept import Kept
+from .kept import Kept, KeptPrompts
 from .prefix_tree import Prefix
 
 _SHARE_FOR_STARTS = 1 / 4  # of the limit, for shared starts that may be needed again
@@ -24,6 +25,7 @@ class Memory:
         self._starts: WeakValueDictionary[Prefix, SharedStart] = WeakValueDictionary()
         self._recent_starts: Kept[SharedStart] = Kept()
         self._recent_starts.limit_to(int(limit * _SHARE_FOR_STARTS))
+        self.prompts = KeptPrompts()
         # Whether each ensemble is public. The most recently used come last.
         self._live: WeakKeyDictionary[TorchEnsemble, bool] = WeakKeyDictionary()
 
@@ -33,10 +35,10 @@ class Memory:
         self._recent_starts.put(key, start)
         return start
 
-    def load(self, prompts: Sequence[Tokens], shared: Tokens) -> TorchEnsemble:
+    def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> TorchEnsemble:
         """The prompts go through the model when they are first asked for."""
         own_tokens = [prompt[len(shared) :] for prompt in prompts]
-        return TorchEnsemble(self._path, self.start(shared), own_tokens, self._limit)
+        return TorchEnsemble(self._path, self.start(shared), own_tokens, max_tokens, self._limit)
 
     def fit(self, asked: Asked, is_public: bool) -> list[Work]:
         """Fill as many of the `asked` ensembles' chunks as fit, and return the work for those."""
@@ -53,7 +55,9 @@ class Memory:
         for other in public + private if is_public else private:
             other.shrink_to(room)
             room -= other.nbytes
-        return [work for e, count in counts.items() for work in e.fill(count, asked[e])]
+        self.prompts.limit_to(room)
+        kept = None if is_public else self.prompts
+        return [work for e, count in counts.items() for work in e.fill(count, asked[e], kept)]
 
     def _resize(self, asked: Asked, room: int) -> tuple[dict[TorchEnsemble, int], int]:
         """How many of each ensemble's chunks stay in `room`, and the room that is left."""
@@ -80,11 +84,13 @@ class Memory:
         """Empty every ensemble's caches, and go on with half the limit."""
         self._limit = max(1, self._limit // 2)
         self._recent_starts.limit_to(int(self._limit * _SHARE_FOR_STARTS))
+        self.prompts.limit_to(0)
         for ensemble in self._live:
             ensemble.divide(self._limit)
 
     def close(self) -> None:
         self._recent_starts.limit_to(0)
+        self.prompts = KeptPrompts()
 
 
 def _fitting(sizes: list[int], room: int) -> tuple[int, int]:

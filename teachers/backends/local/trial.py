@@ -19,18 +19,23 @@ _DEVICE_LENGTHS = (40, 140, *range(3, 40), *range(40, 3, -1))
 
 def passes_trial(path: ModelPath, batcher: Batcher, model: ModelInfo, device: torch.device) -> bool:
     # With a memory limit the prompts might be recomputed, leaving decoding untested.
-    runs = [partial(run, batcher, Memory(path, sys.maxsize)) for run in (_alone, _beside_others)]
+    memory, keeping = Memory(path, sys.maxsize), Memory(path, sys.maxsize)
+    keeping.prompts.is_on, keeping.prompts.returns = True, sys.maxsize
+    runs = [partial(_alone, batcher, memory), partial(_beside_others, batcher, keeping)]
     return gives_same_bits(runs, model, _CPU_LENGTHS if device.type == "cpu" else _DEVICE_LENGTHS)
 
 
 def _alone(batcher: Batcher, memory: Memory, prompts: list[list[int]]) -> list[list[int]]:
-    return _digests(batcher, memory, [memory.load(prompts, SHARED)])
+    return _digests(batcher, memory, [memory.load(prompts, SHARED, 1)])
 
 
 def _beside_others(batcher: Batcher, memory: Memory, prompts: list[list[int]]) -> list[list[int]]:
-    """The prompts are in two ensembles, and one with another shared start comes between them."""
-    first, rest = memory.load(prompts[:1], SHARED), memory.load(prompts[1:], SHARED)
-    other = memory.load([SHARED], SHARED[:1])
+    """The prompts are in two ensembles, and one with another shared start comes between them.
+
+    After the first call their caches are the ones that `memory` kept.
+    """
+    first, rest = memory.load(prompts[:1], SHARED, 1), memory.load(prompts[1:], SHARED, 1)
+    other = memory.load([SHARED], SHARED[:1], 1)
     return [[step[0], *step[2:]] for step in _digests(batcher, memory, [first, other, rest])]
 
 

@@ -216,6 +216,28 @@ def test_teachers_that_are_recomputed_keep_their_bits():
     assert bits(tight, cohort) == bits(ample, cohort)
 
 
+@pytest.mark.parametrize("dtype", CALIBRATION)
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
+def test_a_prompt_has_the_same_bits_whether_it_was_kept_evicted_or_never_kept(architecture, dtype):
+    backend = TransformersBackend(tiny_model(architecture), calibration=CALIBRATION[dtype])
+    cohort, kept = prompts(*range(1, 20)), backend._memory.prompts
+    expected, kept.is_on = bits(backend, cohort), True
+    assert not kept.nbytes
+    assert bits(backend, cohort[::2]).items() <= expected.items()
+    half = kept.nbytes
+    assert bits(backend, cohort[::-1]) == expected
+    assert 0 < half < kept.nbytes
+    assert bits(backend, cohort) == expected
+    kept.limit_to(half)
+    assert bits(backend, cohort) == expected
+
+
+def test_an_engine_that_restores_a_prompt_inexactly_loses_the_claim(monkeypatch):
+    honest = fast_path.Chunk.copy_prompt
+    monkeypatch.setattr(fast_path.Chunk, "copy_prompt", lambda *a: nudged(honest(*a), True))
+    assert not TransformersBackend(tiny_model("llama")).is_batch_invariant
+
+
 @pytest.mark.parametrize("works_for", [0, 3])
 def test_running_out_of_memory_halves_the_passes_and_changes_nothing(monkeypatch, works_for):
     def cramped(self, rows):

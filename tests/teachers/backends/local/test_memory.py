@@ -68,6 +68,8 @@ def test_the_limit_bounds_all_ensembles_together(peaks):
         return found
 
     backend, limit = with_room_for(400)  # enough for any one of the ensembles
+    assert backend.is_batch_invariant
+    peaks.clear()
     with pytest.warns(UserWarning, match="--memory-limit"):
         found = write(backend)
     assert limit / 2 < max(peaks) <= limit
@@ -77,7 +79,7 @@ def test_the_limit_bounds_all_ensembles_together(peaks):
 
 @pytest.mark.filterwarnings("error")
 def test_the_ensemble_that_has_been_idle_longest_gives_way():
-    backend, _ = with_room_for(450)
+    backend, _ = with_room_for(300)
     old, recent, new = (backend.load(prompts(range(n, n + 8)), SHARED, 4) for n in (0, 8, 16))
     for ensemble in (recent, old, recent, new):
         step(backend, [ensemble])
@@ -106,6 +108,59 @@ def test_no_private_ensemble_changes_what_is_computed_for_a_public_one():
         return found
 
     assert public_passes(0) == public_passes(12)
+
+
+def tokens_to_load(backend, samples):
+    """For each sample of units, the prompts' tokens that go through the model."""
+    _ = backend.is_batch_invariant, backend.load([], SHARED, 4)
+    counts, found = fed(backend), []
+    for units in samples:
+        counts.clear()
+        step(backend, [backend.load(prompts(units), SHARED, 4)])
+        found.append(sum(counts) - len(units))
+    return found
+
+
+WARMING = [[98], [98]]  # shows that prompts come back
+
+
+def test_a_prompt_that_comes_back_is_not_computed_again():
+    backend = TransformersBackend(tiny_model("llama"))
+    assert tokens_to_load(backend, [*WARMING, [0, 1], [1, 2], [2, 0, 1]])[2:] == [18, 9, 0]
+    counts = fed(backend)
+    step(backend, [backend.load([[7, *prompts([0])[0][1:]]], [7, *SHARED[1:]], 4)])
+    assert sum(counts) == 3 + 10, "it is another prompt after another start"
+    counts.clear()
+    backend.log_probabilities([(backend.load(prompts([0]), SHARED, 4), [])], 1)
+    assert sum(counts) == 10, "a public prompt takes nothing from a private one"
+    backend.close()
+    assert not backend._memory.prompts.nbytes
+
+
+def test_nothing_is_kept_of_cohorts_that_share_no_prompts():
+    backend = TransformersBackend(tiny_model("llama"))
+    tokens_to_load(backend, [[0, 0, 1], [2, 3], [4, 5]])
+    assert not backend._memory.prompts.nbytes
+
+
+def test_nothing_is_kept_where_a_prompt_s_bits_could_depend_on_its_batch(monkeypatch):
+    monkeypatch.setattr(TransformersBackend, "is_batch_invariant", False)
+    assert tokens_to_load(TransformersBackend(tiny_model("llama")), [[0]] * 5) == [9] * 5
+
+
+def test_the_prompt_that_was_used_longest_ago_goes_first():
+    backend, _ = with_room_for(4 + 15 + 3 * 9)  # the starts, one teacher, and three prompts
+    samples = [[unit] for unit in (0, 1, 2, 0, 3, 0, 2, 1)]
+    assert tokens_to_load(backend, WARMING + samples)[2:] == [9, 9, 9, 0, 9, 0, 0, 9]
+
+
+@pytest.mark.filterwarnings("error")
+def test_kept_prompts_give_way_to_live_ensembles():
+    backend, limit = with_room_for(300)
+    tokens_to_load(backend, [range(n, n + 4) for n in range(0, 40, 2)])
+    assert backend._memory.prompts.nbytes > limit / 2
+    step(backend, [large := backend.load(prompts(range(50, 68)), SHARED, 4)])
+    assert 0.9 * limit <= large.nbytes <= limit - backend._memory.prompts.nbytes
 
 
 def test_every_label_s_start_is_kept_while_there_is_room():
