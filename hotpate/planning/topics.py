@@ -10,8 +10,9 @@ import numpy as np
 
 from hotpate.accounting.budget import Budget
 from hotpate.planning.categories import leading_category
+from hotpate.planning.cohorts import SMALLEST_CHOSEN_COHORT
 from hotpate.planning.plan import Group, Measured, Plan
-from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, CohortPlanner
+from hotpate.planning.planner import CohortPlanner
 from hotpate.teachers.backends.reductions import Floats
 
 _MOST_TOPICS = 48  # for a label, unless the user asks for more
@@ -38,14 +39,14 @@ def _topics_to_spare(plan: Plan, group: Group) -> int:
     """A group's tokens grow with the square of its size, so k topics together get 1/k of them."""
     if not group.sampling:
         return group.cohorts
-    spare = _SHARE_FOR_TOPICS * _planner(plan, None).spare_factor(group)
+    spare = _SHARE_FOR_TOPICS * _spare_factor(plan, group)
     return min(math.floor(spare), group.size // SMALLEST_CHOSEN_COHORT)
 
 
 def sorted_one_in(plan: Plan, group: Group) -> Fraction:
     """Embedding is slow, so only about as many units are sorted as the records need."""
     if group.sampling:
-        surplus = _planner(plan, None).spare_factor(group) / min(_MOST_TOPICS, group.records)
+        surplus = _spare_factor(plan, group) / min(_MOST_TOPICS, group.records)
         return Fraction(max(1, math.floor(math.sqrt(surplus) / 2)))
     writing = max(1, min(group.cohorts, group.records)) * _ROOM_FOR_UNEVEN_TOPICS
     return max(Fraction(1), group.shares / writing)
@@ -60,7 +61,7 @@ def divided_by_category(plan: Plan, ledger: Budget | None) -> Plan:
     if category is None or data.labels or data.topics != "auto" or max(wanted_topics(plan)) == 1:
         return plan
     planner, (whole,), totals = _planner(plan, ledger), plan.groups, category.totals
-    suits = partial(planner.suits_a_topic, records_per_unit=whole.records / sum(totals))
+    suits = partial(planner.suits_a_topic, label=None, records_per_unit=whole.records / sum(totals))
     topics = [[kind] for kind, size in enumerate(totals) if suits(size)]
     if len(topics) < 2:
         return plan
@@ -89,7 +90,7 @@ def divided_by_topic(
         anchors, sizes = found[index] if found else (np.ones((1, 1)), [group.size])
         rate = group.records / max(1, sum(sizes))
         topics = merged_topics(
-            anchors, sizes, partial(planner.suits_a_topic, records_per_unit=rate)
+            anchors, sizes, partial(planner.suits_a_topic, label=group.label, records_per_unit=rate)
         )
         parts = planner.divided(group, [sum(sizes[at] for at in topic) for topic in topics])
         for part, topic in zip(parts, topics, strict=True):
@@ -116,6 +117,10 @@ def merged_topics(
         topics.remove(smallest := min(small, key=size))
         max(topics, key=lambda other: cosines[np.ix_(smallest, other)].mean()).extend(smallest)
     return topics
+
+
+def _spare_factor(plan: Plan, group: Group) -> float:
+    return _planner(plan, None).spare_factor(group.label, group.size, group.records)
 
 
 def _planner(plan: Plan, ledger: Budget | None) -> CohortPlanner:

@@ -10,9 +10,10 @@ from hotpate.config.training import require_installed
 from hotpate.decoding.formats import Format
 from hotpate.errors import SettingsError
 from hotpate.mechanisms.registry import parameters_of
+from hotpate.planning.cohorts import SMALLEST_CHOSEN_COHORT
 from hotpate.planning.method import OpenChoices, expects_a_gpu
 from hotpate.planning.plan import Measured
-from hotpate.planning.planner import SMALLEST_CHOSEN_COHORT, CohortPlanner
+from hotpate.planning.planner import CohortPlanner
 from hotpate.planning.shares import COUNT_SHARE
 from hotpate.run.runner import walk
 from hotpate.stages.count import Count
