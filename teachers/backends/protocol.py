@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from ..prompts.tokens import ModelInfo, Tokens
 from .reductions import Floats, Reduced, Reduction
@@ -62,3 +62,25 @@ class Backend(ModelInfo, Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class Draw(NamedTuple):
+    """A request for one token after a public prompt, from softmax(scale · logits + mask)."""
+
+    prompt: Any  # what Backend.load returned for that prompt alone
+    prefix: Tokens
+    scale: float
+    mask: Floats
+    floor: float  # skips any token with less than this share of the top probability in that softmax
+    uniform: float  # in [0, 1); the token is the one at this quantile, in the vocabulary's order
+    draft: Hashable = None  # as in a Request
+
+
+@runtime_checkable
+class Drawing(Protocol):
+    """A backend whose logits are in another process, so that a token is cheaper than a row."""
+
+    can_draw: bool  # not on a server that lacks the route
+
+    def draw(self, draws: Sequence[Draw]) -> list[int]:
+        """A token for each draw. It breaks the mask only if the logits are broken."""

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from hotpate.mechanisms.sampling import shared_gumbel
 from hotpate.teachers.backends.local.backend import TransformersBackend
 from hotpate.teachers.backends.local.loading import load_model
-from hotpate.teachers.backends.protocol import Request
+from hotpate.teachers.backends.protocol import Draw, Request
 from hotpate.teachers.backends.reductions import NO_VOTE, ClippedSum, Vote
 
 SIZE, SCALE, MAX_TOKENS = 49152, 1.4, 6
@@ -179,3 +179,35 @@ class Contract:
 
     def compare_distributions(self, found, expected):
         np.testing.assert_allclose(found, expected, atol=5e-3)
+
+
+class DrawingContract(Contract):
+    """For a backend that also draws from public prompts."""
+
+    def test_draws_are_the_quantiles_of_the_masked_distribution(self, backend):
+        prefix, two = cohort()[2], [slice(1), slice(9, 10)]
+        prompts = [loaded(backend, one) for one in two]
+        for end in (0, 1, 4):  # a format may force several tokens
+            draws, expected = [], []
+            for prompt, one in zip(prompts, two, strict=True):
+                query = loaded(self.reference(), one), prefix[:end]
+                ((log_p,),) = self.reference().log_probabilities([query], SCALE)
+                mask = np.where(np.arange(SIZE) % 3, 0, -np.inf)
+                mask[log_p.argmax()] -= 10  # the floor is measured from the top that this leaves
+                weights = np.exp(log_p + mask - (log_p + mask).max())
+                weights[weights < 0.02] = 0
+                for uniform in (0, 0.3, 0.6, 0.999):
+                    draft = prompt, uniform
+                    draws.append(Draw(prompt, prefix[:end], SCALE, mask, 0.02, uniform, draft))
+                    expected.append(np.argmax(weights.cumsum() > uniform * weights.sum()))
+            assert backend.draw(draws) == expected
+            assert len(set(expected)) > 2
+        assert backend.can_draw
+
+    def test_public_rows_come_back_in_the_order_asked(self, backend):
+        def rows(of):
+            asked = ((slice(2), [7]), (slice(0), []), (slice(9, 10), []), (slice(1), [7, 8]))
+            return of.log_probabilities([(loaded(of, some), prefix) for some, prefix in asked], 1)
+
+        for found, expected in zip(rows(backend), rows(self.reference()), strict=True):
+            self.compare_distributions(found, expected)

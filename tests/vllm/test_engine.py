@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from backend_contract import SIZE, Contract, asked, cohort, five_steps, loaded, reference
+from backend_contract import SIZE, DrawingContract, asked, cohort, five_steps, loaded, reference
 from models import REAL_MODEL, clinic_messages
 from servers import CPU_ENGINE
 
@@ -14,7 +14,7 @@ from hotpate.teachers.backends.vllm.wire import VoteArguments
 from hotpate.teachers.errors import BackendError
 
 
-class TestEngine(Contract):
+class TestEngine(DrawingContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def backend():

@@ -5,7 +5,17 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from backend_contract import SCALE, SIZE, Contract, asked, cohort, five_steps, loaded, reference
+from backend_contract import (
+    SCALE,
+    SIZE,
+    Contract,
+    DrawingContract,
+    asked,
+    cohort,
+    five_steps,
+    loaded,
+    reference,
+)
 from models import clinic_messages
 from servers import proxy
 
@@ -26,7 +36,7 @@ def expected(steps, teachers=FEW):
     return asked(reference(), loaded(reference(), teachers), steps)
 
 
-class TestOneServer(Contract):
+class TestOneServer(DrawingContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def backend(servers):
@@ -34,7 +44,7 @@ class TestOneServer(Contract):
             yield backend
 
 
-class TestTwoReplicas(Contract):
+class TestTwoReplicas(DrawingContract):
     @pytest.fixture(scope="class")
     @staticmethod
     def backend(servers):

@@ -132,7 +132,15 @@ class Client:
     def call(
         self, replica: Replica, path: str, body: dict[str, Any] | None = None, explain: bool = False
     ) -> Any:
-        """Send one request, without retries. Return the parsed reply, or raise a `Failure`.
+        """`fetch` a reply, and parse it."""
+        content = self.fetch(replica, path, body, explain)
+        with reading(replica):
+            return json.loads(content)
+
+    def fetch(
+        self, replica: Replica, path: str, body: dict[str, Any] | None = None, explain: bool = False
+    ) -> bytes:
+        """Send one request, without retries. Return the reply, or raise a `Failure`.
 
         With `explain`, an error quotes the server's message. That could hold any prompt that the
         server has seen, so use it only for public requests, before the first private one.
@@ -159,8 +167,7 @@ class Client:
         if reply.status != 200:
             explanation = self._explanation(content) if explain else ""
             raise _failure(replica, reply, explanation, self._key_variable)
-        with reading(replica):
-            return json.loads(content)
+        return content
 
     def close(self) -> None:
         self._pool.clear()

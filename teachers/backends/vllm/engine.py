@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...errors import BackendError
 from ...prompts.tokens import Tokens
 from ..http.replicas import replica_of
 from ..local.comparison import LENGTHS_FOR_BLOCKS, PREFIXES, gives_same_bits
-from ..protocol import Capacity, Request
+from ..protocol import Capacity, Draw, Request
 from ..reductions import (
     NO_VOTE,
     ClippedSum,
@@ -25,13 +26,16 @@ from ..reductions import (
 from .driver import Driver, Stalled, one_token, together
 from .engine_sums import EngineSums
 from .mixed import by_reduction, in_order
+from .public import public_prompt, row_in, whole_row
 from .runner import Cohort, Runner
-from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
+from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments, draw_arguments
 
 T = TypeVar("T")
 
 
 class VllmBackend:
+    can_draw = True
+
     def __init__(self, driver: Driver) -> None:
         self._driver, config = driver, driver.config
         self.vocabulary_size: int = config.model_config.get_vocab_size()
@@ -117,14 +121,8 @@ class VllmBackend:
         self, queries: Sequence[tuple[Cohort, Tokens]], scale: float
     ) -> list[Floats]:
         async def distribution(prompt: list[int], rank: int) -> Floats:
-            parameters = one_token(logprobs=-1, flat_logprobs=True)
-            # The salt keeps out cached blocks that were computed in a batch of teachers.
-            salted = {"prompt_token_ids": prompt, "cache_salt": "public"}
-            answer = await self._driver.once(salted, parameters, rank)
-            found = answer.logprobs
-            row = np.full(self.vocabulary_size, -np.inf, dtype=np.float32)
-            row[found.token_ids[:]] = found.logprobs[:]
-            return row
+            output = await self._driver.once(public_prompt(prompt), whole_row(), rank)
+            return row_in(output, self.vocabulary_size)
 
         async def all_rows(cohort: Cohort, prefix: Tokens) -> Floats:
             placed = zip(cohort.prompts, cohort.ranks, strict=True)
@@ -134,6 +132,21 @@ class VllmBackend:
             return log_softmax(np.array(rows).reshape(-1, self.vocabulary_size), scale)
 
         return self._driver.run(together([all_rows(*query) for query in queries]))
+
+    def draw(self, draws: Sequence[Draw]) -> list[int]:
+        async def token(request: Request[Any], draw: Draw) -> int:
+            parameters = one_token(extra_args=draw_arguments(draw))
+            (found,) = await self._runner.tokens(request, [parameters])
+            return await self._runner.alone(request, 0, parameters) if found == NO_VOTE else found
+
+        async def tokens() -> list[int]:
+            await self._runner.keep_alive(requests)
+            return await together(list(map(token, requests, draws)))
+
+        requests = list(map(_as_request, draws))
+        if NO_VOTE in (drawn := self._run(tokens)):
+            raise BackendError("vLLM failed on a public prompt; see its log")
+        return drawn
 
     def close(self) -> None:
         self._runner.live.clear()  # they would keep the engine from being collected
@@ -170,3 +183,8 @@ class VllmBackend:
         result = np.array(votes, dtype=np.int64)
         result[missed] = await together([runner.resubmitted(request, t, with_bias) for t in missed])
         return result
+
+
+def _as_request(draw: Draw) -> Request[Any]:
+    (prompt,) = draw.prompt.prompts
+    return Request[Any](draw.prompt.as_public, draw.prefix, None, draw.draft, 1, len(prompt))

@@ -5,11 +5,10 @@ prompts of unequal length would vote independently.
 """
 
 import math
-import os
-from collections import OrderedDict, defaultdict
+import secrets
+from collections import defaultdict
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
@@ -22,12 +21,14 @@ from .wire import (
     BIAS,
     DIGEST_PROBE,
     DRAW,
+    FLOOR,
     INVARIANCE_PROBE,
     KEY,
     MIN_P,
     MISS,
     SCALE,
     SUMS_PROBE,
+    UNIFORM,
     WORKER_EXTENSION,
     decode_bias,
 )
@@ -41,17 +42,19 @@ class _Vote(NamedTuple):
     miss: int
     draws: bool
     min_p: float
+    floor: float  # as in a Draw
 
 
 class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._device, self._size = req_states.device, req_states.vocab_size
-        self._biases: OrderedDict[str, Tensor] = OrderedDict()
+        self._biases: dict[str, Tensor] = {}  # the oldest comes first
         self._config, self._began_invariant = (
             vllm_config,
             invariance.holds_in_all_workers(vllm_config),
         )
         self._votes_asked: dict[int, _Vote] = {}
+        self._uniforms: dict[int, float] = {}
         self._seats: dict[int, Seat] = {}
         self.sums = OpenSums(self._size, self._device)
 
@@ -68,6 +71,8 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
             is_empty = BIAS in arguments and not decode_bias(arguments).size
             if is_empty or not math.isfinite(vote.scale) or not 0 <= vote.min_p <= 1:
                 raise ValueError
+            if not (0 <= vote.floor <= 1 and 0 <= float(arguments.get(UNIFORM, 0)) < 1):
+                raise ValueError
         except (KeyError, OverflowError, TypeError, ValueError):
             raise ValueError("malformed hotpate arguments") from None
 
@@ -82,22 +87,28 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         if KEY not in arguments:
             return False
         self._votes_asked[req_idx] = vote = _parsed(arguments)
+        if vote.draws:
+            # vLLM's own generator has a public seed, and teachers' draws must be secret.
+            secret = secrets.SystemRandom().random()
+            self._uniforms[req_idx] = float(arguments.get(UNIFORM, secret))
         if BIAS in arguments and vote.key not in self._biases:
-            bias, given = (
-                torch.full((self._size,), -torch.inf),
-                decode_bias(arguments)[: self._size],
-            )
-            bias[: len(given)] = torch.tensor(given)
-            self._biases[vote.key] = bias.to(self._device)
-            if len(self._biases) > _BIASES_KEPT:
-                self._biases.popitem(last=False)
+            self._keep_bias(vote.key, arguments)
         return True
+
+    def _keep_bias(self, key: str, arguments: dict[str, Any]) -> None:
+        bias, given = torch.full((self._size,), -torch.inf), decode_bias(arguments)[: self._size]
+        bias[: len(given)] = torch.tensor(given)
+        self._biases[key] = bias.to(self._device)
+        # A request that carried its bias does not expect a miss, so that bias must stay.
+        in_use = {vote.key for vote in self._votes_asked.values()}
+        for unused in set(list(self._biases)[:-_BIASES_KEPT]) - in_use:
+            del self._biases[unused]
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
         rows_by_vote, seats = defaultdict(list), {}
         one_row_each = len(ctx.idx_mapping_np) == len(logits)
-        slots = ctx.idx_mapping_np if one_row_each else ctx.expanded_idx_mapping
-        for row, slot in enumerate(slots.tolist()):
+        slots = (ctx.idx_mapping_np if one_row_each else ctx.expanded_idx_mapping).tolist()
+        for row, slot in enumerate(slots):
             if slot in self._votes_asked:
                 rows_by_vote[self._votes_asked[slot]].append(row)
             elif slot in self._seats:
@@ -105,8 +116,10 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         if seats:
             self._add(logits, seats, ctx.pos.tolist())
         for vote, rows in rows_by_vote.items():
-            for index in torch.tensor(rows, device=logits.device).split(ROWS_PER_TILE):
-                votes = self._votes(logits[index, : self._size], vote)
+            for first in range(0, len(rows), ROWS_PER_TILE):
+                tile = rows[first : first + ROWS_PER_TILE]
+                index = torch.tensor(tile, device=logits.device)
+                votes = self._votes(logits[index, : self._size], vote, [slots[row] for row in tile])
                 logits[index] = -torch.inf
                 logits[index, votes] = 0
         return logits
@@ -119,10 +132,18 @@ class VoteProcessor(LogitsProcessor):  # type: ignore[misc]
         logits[rows] = -torch.inf
         logits[rows, 0] = 0
 
-    def _votes(self, logits: Tensor, vote: _Vote) -> Tensor:
+    def _votes(self, logits: Tensor, vote: _Vote, slots: list[int]) -> Tensor:
         if vote.key in self._biases:
             scores = scores_of(logits, vote.scale, self._biases[vote.key], vote.min_p)
-            return _choose(scores.masked_fill_(scores.isnan(), -torch.inf), vote.draws)
+            scores.masked_fill_(scores.isnan(), -torch.inf)
+            if vote.floor:
+                least = scores.amax(dim=-1, keepdim=True) + math.log(vote.floor)
+                scores.masked_fill_(scores < least, -torch.inf)
+            if not vote.draws:
+                return scores.argmax(dim=-1)
+            uniforms = torch.tensor([self._uniforms[slot] for slot in slots], dtype=torch.float64)
+            # The engine must give some token, so a teacher with broken scores votes for the first.
+            return drawn_tokens(scores, uniforms).clamp(min=0)
         if vote.key == DIGEST_PROBE[KEY]:
             tokens = [digest % self._size for digest in digests(logits)]
             return torch.tensor(tokens, device=logits.device)
@@ -142,13 +163,5 @@ def _takes_sums(parallel: Any) -> bool:
 
 def _parsed(arguments: dict[str, Any]) -> _Vote:
     key, scale, miss, draws = (arguments[name] for name in (KEY, SCALE, MISS, DRAW))
-    return _Vote(str(key), float(scale), int(miss), bool(draws), float(arguments.get(MIN_P, 0)))
-
-
-def _choose(scores: Tensor, draws: bool) -> Tensor:
-    if not draws:
-        return scores.argmax(dim=-1)
-    # vLLM's own generator has a public seed, and independent draws must be secret.
-    uniform = (np.frombuffer(os.urandom(8 * len(scores)), dtype=np.uint64) >> 11) / 2**53
-    # The engine must give some token, so a teacher with broken scores votes for the first.
-    return drawn_tokens(scores, torch.tensor(uniform, device=scores.device)).clamp(min=0)
+    min_p, floor = (float(arguments.get(name, 0)) for name in (MIN_P, FLOOR))
+    return _Vote(str(key), float(scale), int(miss), bool(draws), min_p, floor)

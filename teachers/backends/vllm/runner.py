@@ -14,13 +14,14 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..protocol import Request
 from ..reductions import NO_VOTE
 from .driver import Driver, one_token, together
-from .wire import INVARIANCE_PROBE
+from .wire import INVARIANCE_PROBE, PUBLIC_SALT
 
 _LIVE_SHARE = 0.75  # of the engine's request slots and of its cache; the rest serves retries
 
@@ -31,6 +32,10 @@ class Cohort:
     ranks: list[int]
     max_tokens: int
     cache_salt: str | None = None  # only requests with the same salt share cached blocks
+
+    @cached_property
+    def as_public(self) -> "Cohort":
+        return replace(self, cache_salt=PUBLIC_SALT)
 
     def prompt(self, tokens: Sequence[int]) -> dict[str, Any]:
         salt = {} if self.cache_salt is None else {"cache_salt": self.cache_salt}

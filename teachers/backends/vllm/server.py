@@ -1,9 +1,9 @@
 """Teachers on `vllm serve`, with exact votes and sums through hotpate's logits processor."""
 
 import secrets
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from ...errors import InputError
 from ...prompts.tokens import Tokens
 from ..http.endpoint import (
-    CONNECTIONS,
     Busy,
     Client,
     Failure,
@@ -25,7 +24,7 @@ from ..http.endpoint import (
 from ..http.polling import Question, Teachers, poll
 from ..http.replicas import Replicas
 from ..local.comparison import LENGTHS_FOR_BLOCKS, PREFIXES, gives_same_bits
-from ..protocol import Capacity, Request
+from ..protocol import Capacity, Draw, Request
 from ..reductions import (
     NO_VOTE,
     ClippedSum,
@@ -37,11 +36,20 @@ from ..reductions import (
     log_softmax,
 )
 from .mixed import by_reduction, in_order
+from .server_public import Text, ask_draws, ask_rows, spread, text_of
 from .server_sums import probe_sums, take_sums
-from .wire import DIGEST_PROBE, INVARIANCE_PROBE, SUMS_PROBE, VoteArguments
+from .wire import (
+    DIGEST_PROBE,
+    INVARIANCE_PROBE,
+    PUBLIC_SALT,
+    SUMS_PROBE,
+    VoteArguments,
+    draw_arguments,
+)
 
 _PROMPTS_PER_REQUEST = 1024  # vLLM's limit
 _ROWS_PER_REPLICA = 256
+_WHOLE_ROWS_PER_REQUEST = 64
 _MOST_RANKS = 1024
 _PROBE_TEXT = "The ferry leaves at seven."
 
@@ -69,8 +77,11 @@ class ServerBackend:
             if len(other) != len(first) or np.abs(np.exp(other) - np.exp(first)).sum() > 0.1:
                 raise InputError("the replicas do not run the same model; start them alike")
         self._is_invariant: bool | None = None  # until it is asked for
-        self.reductions: tuple[type[Reduction], ...] = (
-            (Vote, ClippedSum) if all(map(self._takes_sums, replicas)) else (Vote,)
+        takes_sums = all(map(self._takes_sums, replicas))
+        self.reductions: tuple[type[Reduction], ...] = (Vote, ClippedSum) if takes_sums else (Vote,)
+        self.can_draw = takes_sums and all(
+            _has_route(partial(self._rows, replica, [text_of(self._probe_prompt, ())]))
+            for replica in replicas
         )
         self.context_length = int(model["max_model_len"]) - 1
 
@@ -104,13 +115,7 @@ class ServerBackend:
     def _takes_sums(self, replica: Replica) -> bool:
         if with_retries(partial(self._sample, replica, [self._probe_prompt], SUMS_PROBE)) != [1]:
             return False
-        try:
-            with_retries(partial(self._probe_sums, replica))
-        except (Busy, Late, ServerError):
-            raise
-        except Failure:  # it was started by hand, without the routes
-            return False
-        return True
+        return _has_route(partial(self._probe_sums, replica))
 
     def _probe_sums(self, replica: Replica) -> None:
         probe_sums(self._client, replica, self._probe_prompt, self.vocabulary_size)
@@ -195,20 +200,27 @@ class ServerBackend:
     def log_probabilities(
         self, queries: Sequence[tuple[Teachers, Tokens]], scale: float
     ) -> list[Floats]:
-        def all_rows(query: tuple[Teachers, Tokens]) -> Floats:
-            prompts, prefix = query[0].prompts, query[1]
+        texts = [text_of(prompt, prefix) for held, prefix in queries for prompt in held.prompts]
+        if self.can_draw:  # the two routes come together
+            rows = iter(spread(self._replicas, texts, self._rows, _WHOLE_ROWS_PER_REQUEST))
+        else:
+            rows = iter(spread(self._replicas, texts, self._spelled_rows, 1))
+        blocks = (np.array([*islice(rows, len(held.prompts))]) for held, _ in queries)
+        return [log_softmax(block.reshape(-1, self.vocabulary_size), scale) for block in blocks]
 
-            def ask(replica: Replica, indices: list[int]) -> list[Floats]:
-                whole = ([*prompts[at], *prefix] for at in indices)
-                return [
-                    with_retries(partial(self._distribution, replica, prompt)) for prompt in whole
-                ]
+    def _rows(self, replica: Replica, texts: list[Text]) -> list[Floats]:
+        return ask_rows(self._client, self.vocabulary_size, replica, texts)
 
-            rows = np.array(self._replicas.ask(prompts, ask))
-            return log_softmax(rows.reshape(-1, self.vocabulary_size), scale)
+    def _spelled_rows(self, replica: Replica, texts: list[Text]) -> list[Floats]:
+        return [self._distribution(replica, text["prompt"] + text["prefix"]) for text in texts]
 
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            return list(pool.map(all_rows, queries))
+    def draw(self, draws: Sequence[Draw]) -> list[int]:
+        texts = [
+            text_of(draw.prompt.prompts[0], draw.prefix, arguments=draw_arguments(draw))
+            for draw in draws
+        ]
+        ask = partial(ask_draws, self._client, self.vocabulary_size)
+        return spread(self._replicas, texts, ask, _PROMPTS_PER_REQUEST)
 
     def close(self) -> None:
         self._client.close()
@@ -240,11 +252,20 @@ class ServerBackend:
         return tokens
 
     def _distribution(self, replica: Replica, prompt: list[int]) -> Floats:
-        # The salt keeps out cached blocks that were computed in a batch of teachers.
         (choice,) = self._complete(
-            replica, [prompt], logprobs=-1, return_tokens_as_token_ids=True, cache_salt="public"
+            replica, [prompt], logprobs=-1, return_tokens_as_token_ids=True, cache_salt=PUBLIC_SALT
         )
         with reading(replica):
             if not (found := choice["logprobs"]["top_logprobs"][0]):
                 raise ValueError
             return np.array([found[f"token_id:{token}"] for token in range(len(found))], np.float32)
+
+
+def _has_route(probe: Callable[[], object]) -> bool:
+    try:
+        with_retries(probe)
+    except (Busy, Late, ServerError):
+        raise
+    except Failure:  # the server was started by hand, or by an earlier release
+        return False
+    return True

@@ -9,7 +9,6 @@ Scores are integer steps on a grid. So nothing is rounded after a teacher's clip
 which vLLM runs the teachers changes no bit.
 """
 
-import base64
 import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..reductions import ClippedSum
+from .wire import decoded, encoded
 
 TRIES = 3  # how often a sum is tried if a worker loses it
 SUM, SEAT, LENGTH = (f"hotpate_{name}" for name in ("sum", "seat", "length"))
@@ -61,7 +61,7 @@ class Part(TypedDict):
 
 
 def part_of(steps: NDArray[np.int64], seats: Iterable[int]) -> Part:
-    return Part(steps=_encoded(steps, "<i8"), seats=sorted(seats))
+    return Part(steps=encoded(steps, "<i8"), seats=sorted(seats))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +78,7 @@ class Sum:
     def opening(self) -> dict[str, Any]:
         asked = self.reduction
         numbers = {name: float(getattr(asked, name)) for name in ("scale", "weight", "clip")}
-        return {"key": self.key, "baseline": _encoded(asked.baseline, "<f4"), **numbers}
+        return {"key": self.key, "baseline": encoded(asked.baseline, "<f4"), **numbers}
 
     @classmethod
     def parsed(cls, opening: Mapping[str, Any]) -> Self:
@@ -86,7 +86,7 @@ class Sum:
         # Outside these bounds a number or the grid would not fit in float32.
         if not (abs(scale) < 1e30 and abs(weight) < 1e30 and 1e-30 < clip < 1e30):
             raise ValueError("a sum's scale, weight or clip is out of range")
-        baseline = _decoded(opening["baseline"], "<f4")
+        baseline = decoded(opening["baseline"], "<f4")
         return cls(str(opening["key"]), ClippedSum(scale, baseline, weight, clip))
 
     def total(self, parts: Sequence[Part | None], answered: Iterable[int]) -> Total | None:
@@ -98,13 +98,5 @@ class Sum:
             return None
         steps = np.zeros(len(self.reduction.baseline), np.int64)
         for part in found:
-            steps += _decoded(part["steps"], "<i8").reshape(steps.shape)
+            steps += decoded(part["steps"], "<i8").reshape(steps.shape)
         return steps * np.float64(Grid.of(self.reduction.clip).step)
-
-
-def _encoded(values: NDArray[Any], dtype: str) -> str:
-    return base64.b64encode(values.astype(dtype).tobytes()).decode()
-
-
-def _decoded(text: str, dtype: str) -> NDArray[Any]:
-    return np.frombuffer(base64.b64decode(text, validate=True), dtype=dtype)
