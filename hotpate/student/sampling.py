@@ -17,6 +17,7 @@ from hotpate.decoding.model import (
     load_public_model,
 )
 from hotpate.decoding.progress import Progress
+from hotpate.teachers.backends.protocol import Draw, Drawing
 from hotpate.teachers.backends.reductions import Floats, max_logit_gap
 from hotpate.teachers.prompts.tokens import Tokens
 
@@ -34,7 +35,7 @@ class Order(NamedTuple):
     constraints: Sequence[FieldConstraints] = ()  # for each record
 
 
-@dataclass
+@dataclass(eq=False)
 class _Draft:
     order: Order
     prompt: Any  # as the backend holds it
@@ -73,8 +74,7 @@ class Sampler:
                 not draft.tokens and draft.rules.append(draft.tokens, ()) for draft in drafts
             ]
             if not any(are_over):
-                rows = zip(drafts, *self._distributions(drafts), strict=True)
-                are_over = [self._extend(*row) for row in rows]
+                are_over = list(map(self._extend, drafts, self._next_tokens(drafts)))
             ended = [draft for draft, is_over in zip(drafts, are_over, strict=True) if is_over]
             drafts = [draft for draft, is_over in zip(drafts, are_over, strict=True) if not is_over]
             on_step(len(ended), sum(len(draft.tokens) for draft in drafts) / cap)
@@ -94,6 +94,27 @@ class Sampler:
     def _load(self, prompt: Tokens) -> Any:
         return self._model.backend.load([prompt], (), self._rules.max_tokens)
 
+    def _next_tokens(self, drafts: Sequence[_Draft]) -> list[int | None]:
+        """None where the model gives no token that the format allows."""
+        backend, options = self._model.backend, self._options
+        if not (isinstance(backend, Drawing) and backend.can_draw and options.guidance == 1):
+            return list(map(self._drawn, map(self._mask, drafts), *self._distributions(drafts)))
+        scale, uniform = 1 / options.temperature, self._rng.random
+        floor = options.min_p**scale
+        draws = [
+            Draw(draft.prompt, draft.tokens, scale, self._mask(draft), floor, uniform(), draft)
+            for draft in drafts
+        ]
+        drawn = zip(draws, backend.draw(draws), strict=True)
+        return [token if draw.mask[token] > -np.inf else None for draw, token in drawn]
+
+    def _mask(self, draft: _Draft) -> Floats:
+        cap = self._rules.max_tokens
+        mask = draft.rules.format.steered_mask(draft.tokens, cap, draft.length or 0)
+        if self._options.novelty:
+            return without_loops(mask, draft.tokens, self._model.vocabulary)
+        return mask
+
     def _distributions(self, drafts: Sequence[_Draft]) -> tuple[list[Floats], list[Floats]]:
         """After each draft's own prompt, and after the public one, which guidance leans from."""
         queries = [(draft.prompt, draft.tokens) for draft in drafts]
@@ -103,28 +124,29 @@ class Sampler:
         rows = [row[0] for row in found]
         return rows[: len(drafts)], rows[-len(drafts) :]
 
-    def _extend(self, draft: _Draft, prompted: Floats, public: Floats) -> bool:
-        """Says whether the draft is over."""
-        options, cap = self._options, self._rules.max_tokens
-        mask = draft.rules.format.steered_mask(draft.tokens, cap, draft.length or 0)
-        if options.novelty:
-            mask = without_loops(mask, draft.tokens, self._model.vocabulary)
-        scores = prompted + mask
-        if not np.isfinite(top := scores.max()):  # a host gave no token that the format allows
-            draft.tokens = []
-            return True
+    def _drawn(self, mask: Floats, prompted: Floats, public: Floats) -> int | None:
+        options, scores = self._options, prompted + mask
+        if not np.isfinite(top := scores.max()):
+            return None
         kept = np.flatnonzero(scores >= top - max_logit_gap(options.min_p) / options.temperature)
         scores = scores[kept] + self._rng.gumbel(size=len(kept))
         if options.guidance != 1:
             lean = np.nan_to_num(prompted[kept] - public[kept], posinf=0, neginf=0)
             scores += (options.guidance - 1) * lean
-        return draft.rules.append(draft.tokens, [int(kept[scores.argmax()])])
+        return int(kept[scores.argmax()])
+
+    def _extend(self, draft: _Draft, token: int | None) -> bool:
+        """Says whether the draft is over."""
+        if token is None:
+            draft.tokens = []
+            return True
+        return draft.rules.append(draft.tokens, [token])
 
 
 def public_texts(
     settings: Settings, counts: Mapping[str | None, int], progress: Progress
 ) -> list[tuple[str, str | None]]:
-    """What the public prompt writes alone, with labels: about so many for draft."""
+    """What the public prompt writes alone, with labels: about so many for each."""
     rng, written = np.random.default_rng(settings.sampling.seed), []
     with closing(load_public_model(settings)) as model:
         orders = (
