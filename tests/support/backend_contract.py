@@ -78,6 +78,18 @@ def five_steps():
     return [[("record", prefix[:end], gumbel(end))] for end in range(5)]
 
 
+def sampled_steps():
+    """Each step lists (a range of teachers, a prefix). The ranges overlap, and one is empty.
+
+    At the second step the first record has moved to other teachers, and the last has ended.
+    """
+    prefix = cohort()[2]
+    return [
+        [((0, 2), prefix[:3]), ((1, 4), []), ((0, 0), []), ((9, 10), prefix[:1])],
+        [((3, 5), prefix), ((1, 4), prefix[:1]), ((0, 0), prefix[:1])],
+    ]
+
+
 class Contract:
     reference = staticmethod(reference)
 
@@ -97,6 +109,29 @@ class Contract:
             [("a", prefix[:1], gumbel(14)), ("c", [], gumbel(15))],
         ]
         assert asked(backend, loaded(backend, few), steps) == self.expected(steps, few)
+
+    def test_many_small_cohorts_at_once_and_a_record_that_moves_to_a_new_one(self, backend):
+        steps, bias = sampled_steps(), gumbel(30)
+        blocks = {some: loaded(backend, slice(*some)) for step in steps for some, _ in step}
+        for step in steps:
+            requests = [
+                vote(blocks[some], p, SCALE, bias, draft=some, planned=2) for some, p in step
+            ]
+            for (some, prefix), found in zip(step, votes_of(backend, requests), strict=True):
+                assert [[found.tolist()]] == self.expected([[(None, prefix, bias)]], slice(*some))
+
+    def test_many_small_cohorts_have_their_own_sums(self, backend):
+        if ClippedSum not in backend.reductions:
+            assert backend.reductions == (Vote,)
+            return
+        steps, reduction = sampled_steps(), ClippedSum(SCALE, np.full(SIZE, -15.0), 0.2, 1.5)
+        blocks = {some: loaded(backend, slice(*some)) for step in steps for some, _ in step}
+        for step in steps:
+            requests = [Request(blocks[some], p, reduction, some, 2, LONGEST) for some, p in step]
+            for (some, prefix), found in zip(step, backend.reduce(requests), strict=True):
+                alone = Request(loaded(self.reference(), slice(*some)), prefix, reduction)
+                (expected,) = self.reference().reduce([alone])
+                np.testing.assert_allclose(found.total, expected.total, atol=0.02)
 
     def test_min_p_keeps_votes_near_each_teacher_s_likeliest_allowed_token(self, backend):
         prefix, few = cohort()[2], slice(6, 10)

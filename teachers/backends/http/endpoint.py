@@ -17,7 +17,7 @@ from ...errors import BackendError, InputError
 T = TypeVar("T")
 
 KEY_VARIABLE = "HOTPATE_API_KEY"
-CONNECTIONS = 8
+CONNECTIONS, MOST_CONNECTIONS = 8, 64  # to one host; the most is for `hotpate serve`
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED_PAUSE = 0.5, 30, 120
 _LONGEST_EXPLANATION = 300
 _ROUTE = re.compile(r"(/chat/completions|/completions?|/models|^/api/chat|^/api/generate)$")
@@ -124,7 +124,7 @@ def reading(replica: Replica) -> Iterator[None]:
 class Client:
     def __init__(self, timeout: float, key_variable: str = KEY_VARIABLE) -> None:
         self._timeout, self._key_variable = timeout, key_variable
-        self._pool = urllib3.PoolManager(maxsize=CONNECTIONS, timeout=timeout, retries=False)
+        self._pool = urllib3.PoolManager(maxsize=MOST_CONNECTIONS, timeout=timeout, retries=False)
         self._key = os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{key_variable} holds characters that no key has; set it again")

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,13 @@ from ..reductions import (
 from .dialect import Dialect
 from .endpoint import CONNECTIONS, Client, Refused, Replica, with_retries
 from .estimates import Estimate, Estimator
-from .polling import Question, Teachers, poll
+from .polling import Batching, Question, Teachers, poll
 from .replicas import Replicas
 
 _UNSTATED_CONTEXT = 2048
 _LEAST_UNSEEN_MASS = 0.01
+
+_Query = tuple[Teachers, tuple[int, ...]]  # a cohort and a prefix
 
 
 class HostedBackend:
@@ -59,7 +62,7 @@ class HostedBackend:
         self.vocabulary_size = len(tokenizer)
         self.context_length = int(model.get("max_model_len") or _UNSTATED_CONTEXT) - 1
         self.end_tokens = end_tokens
-        self._latest: tuple[Teachers, list[int], list[Estimate]] | None = None
+        self._latest: dict[_Query, list[Estimate]] = {}  # a retry at the same prefix reuses them
 
         def first_contact(replica: Replica, _: list[int]) -> list[bool]:
             return [with_retries(lambda: self._estimator.is_answering(replica))]
@@ -74,18 +77,17 @@ class HostedBackend:
         return Teachers([list(prompt) for prompt in prompts])
 
     def reduce(self, requests: Sequence[Request[Vote]]) -> list[Histogram]:
-        return [Histogram.of(self._votes(request), self.vocabulary_size) for request in requests]
+        queries = [(request.teachers, tuple(request.prefix)) for request in requests]
+        known = {query: self._latest[query] for query in queries if query in self._latest}
+        self._latest = known | self._estimates([query for query in queries if query not in known])
+        return [
+            Histogram.of(self._votes(request.reduction, self._latest[query]), self.vocabulary_size)
+            for request, query in zip(requests, queries, strict=True)
+        ]
 
-    def _votes(self, request: Request[Vote]) -> Votes:
-        vote, prefix, latest = request.reduction, list(request.prefix), self._latest
-        if latest is None or latest[0] is not request.teachers or latest[1] != prefix:
-            latest = self._latest = (
-                request.teachers,
-                prefix,
-                self._estimates(request.teachers, prefix),
-            )
-        votes = np.full(len(request.teachers.prompts), NO_VOTE)
-        for teacher, estimate in enumerate(latest[2]):
+    def _votes(self, vote: Vote, estimates: list[Estimate]) -> Votes:
+        votes = np.full(len(estimates), NO_VOTE)
+        for teacher, estimate in enumerate(estimates):
             tokens = list(estimate)
             logits, bias = np.array(list(estimate.values())), vote.bias[tokens]
             is_kept = passes_min_p(logits, bias, max_logit_gap(vote.min_p))
@@ -107,27 +109,32 @@ class HostedBackend:
             row[list(estimate)] = list(estimate.values())
             return row
 
-        estimates = (self._public_estimates(public.prompts, prefix) for public, prefix in queries)
-        rows = (np.array(list(map(spread, by_prompt))) for by_prompt in estimates)
+        texts = [(prompt, prefix) for public, prefix in queries for prompt in public.prompts]
+        found = map(spread, self._public_estimates(texts))
+        rows = (np.array([*islice(found, len(public.prompts))]) for public, _ in queries)
         return [log_softmax(block.reshape(-1, self.vocabulary_size), scale) for block in rows]
 
     def close(self) -> None:
         self._client.close()
 
-    def _estimates(self, teachers: Teachers, prefix: Tokens) -> list[Estimate]:
+    def _estimates(self, queries: list[_Query]) -> dict[_Query, list[Estimate]]:
         def ask(replica: Replica, prompts: list[list[int]]) -> list[Estimate]:
             return [self._estimator.estimate(replica, prompt) for prompt in prompts]
 
-        (answers,) = poll(self._replicas, [Question(teachers, prefix, ask)], self._probe, 1)
-        return [answer or {} for answer in answers]
+        questions = {query: Question(*query, ask) for query in queries}
+        answers = poll(self._replicas, [*questions.values()], self._probe, Batching(1))
+        return {
+            query: [answer or {} for answer in by_teacher]
+            for query, by_teacher in zip(questions, answers, strict=True)
+        }
 
-    def _public_estimates(self, prompts: list[list[int]], prefix: Tokens) -> list[Estimate]:
+    def _public_estimates(self, texts: list[tuple[list[int], Tokens]]) -> list[Estimate]:
         """Estimates for public prompts. A refusal gives an empty one, and other failures raise.
 
         A host may refuse even a public prompt because of the text that has been written after it.
         """
 
-        def one(replica: Replica, prompt: list[int]) -> Estimate:
+        def one(replica: Replica, prompt: list[int], prefix: Tokens) -> Estimate:
             with suppress(Refused):
                 whole = [*prompt, *prefix]
                 if estimate := with_retries(lambda: self._estimator.estimate(replica, whole)):
@@ -137,9 +144,9 @@ class HostedBackend:
 
         def ask(replica: Replica, indices: list[int]) -> list[Estimate]:
             with ThreadPoolExecutor(CONNECTIONS) as pool:
-                return list(pool.map(lambda at: one(replica, prompts[at]), indices))
+                return list(pool.map(lambda at: one(replica, *texts[at]), indices))
 
-        return self._replicas.ask(prompts, ask)
+        return self._replicas.ask([prompt for prompt, _ in texts], ask)
 
     def _probe(self, replica: Replica) -> None:
         if not self._estimator.is_answering(replica):

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ...prompts.tokens import Tokens
 from .endpoint import CONNECTIONS, Busy, Failure, Refused, Replica, with_retries
@@ -29,6 +29,13 @@ class Teachers:
     refused: set[int] = field(default_factory=set)
     # Teachers that failed otherwise. That can take minutes to confirm, so they are not asked again.
     silent: set[int] = field(default_factory=set)
+
+
+class Batching(NamedTuple):
+    """How one replica is asked. A request holds the teachers of one question."""
+
+    prompts_per_request: int
+    connections: int = CONNECTIONS
 
 
 class Askable(Protocol[T]):
@@ -56,12 +63,12 @@ def poll(
     replicas: Replicas,
     questions: Sequence[Question[T]],
     probe: Callable[[Replica], object],
-    prompts_per_request: int,
+    batching: Batching,
 ) -> list[list[T | None]]:
     """Each question's answers by teacher, None for one that failed. Raises if all hosts fail."""
 
     def ask(replica: Replica, share: list[int]) -> list[T | None]:
-        found = poll_replica(replica, [seats[at] for at in share], probe, prompts_per_request)
+        found = poll_replica(replica, [seats[at] for at in share], probe, batching)
         return [found.get(seats[at]) for at in share]
 
     seats = [
@@ -76,10 +83,10 @@ def poll_replica(
     replica: Replica,
     seats: Sequence[Seat[T]],
     probe: Callable[[Replica], object],
-    prompts_per_request: int,
+    batching: Batching,
 ) -> dict[Seat[T], T]:
     """The answers of the teachers that did not fail. Raises if the replica itself is down."""
-    return _Share[T](replica, probe).answers(list(seats), prompts_per_request)
+    return _Share[T](replica, probe).answers(list(seats), batching)
 
 
 class _Share(Generic[T]):
@@ -90,10 +97,10 @@ class _Share(Generic[T]):
         self._answers: dict[Seat[T], T] = {}
         self._is_down = False
 
-    def answers(self, seats: list[Seat[T]], prompts_per_request: int) -> dict[Seat[T], T]:
-        groups, suspects = _requests(seats, prompts_per_request), []
+    def answers(self, seats: list[Seat[T]], batching: Batching) -> dict[Seat[T], T]:
+        groups, suspects = _requests(seats, batching.prompts_per_request), []
         while groups:
-            with ThreadPoolExecutor(CONNECTIONS) as pool:
+            with ThreadPoolExecutor(batching.connections) as pool:
                 passed = list(pool.map(self._passes, groups))
             failed = [group for group, ok in zip(groups, passed, strict=True) if not ok]
             suspects += [group[0] for group in failed if len(group) == 1]

@@ -24,6 +24,7 @@ from .driver import Driver, one_token, together
 from .wire import INVARIANCE_PROBE, PUBLIC_SALT
 
 _LIVE_SHARE = 0.75  # of the engine's request slots and of its cache; the rest serves retries
+_HEADROOM = 0.25  # for a sample that is larger than planned; with it, 1/16 of the slots stay free
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +46,7 @@ class Cohort:
 class Room(NamedTuple):
     """The requests and cache tokens that a record may keep alive on each rank. It is public."""
 
+    planned: int  # the part of `slots` that counts against the live share
     slots: int
     cache_tokens: int
 
@@ -117,17 +119,17 @@ class Runner:
         return int(output.token_ids[0])
 
     def _room(self, request: Request[Any]) -> Room | None:
-        """Room for the planned teachers, or for as many as the cache holds at full length."""
+        """Room for the planned teachers and a few more, as far as the cache holds them in full."""
         config, taken = self._driver.config, [record.room for record in self.live.values()]
         planned = math.ceil(request.planned_teachers / config.parallel_config.data_parallel_size)
-        if planned > self.slots - sum(room.slots for room in taken):
+        if planned > self.slots - sum(room.planned for room in taken):
             return None
         # Requests that start together may each compute the shared start before it is cached.
         longest = request.longest_prompt or config.model_config.max_model_len
         tokens = longest + request.teachers.max_tokens + 2 * config.cache_config.block_size
         free_tokens = self._cache_tokens - sum(room.cache_tokens for room in taken)
-        slots = min(planned, free_tokens // tokens)
-        return Room(slots, slots * tokens) if slots else None
+        slots = min(planned + int(_HEADROOM * planned), free_tokens // tokens)
+        return Room(min(planned, slots), slots, slots * tokens) if slots else None
 
     def _feed(self, record: _LiveRecord, prefix: list[int], parameters: list[Any]) -> None:
         cohort = record.cohort

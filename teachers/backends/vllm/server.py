@@ -11,6 +11,8 @@ import numpy as np
 from ...errors import InputError
 from ...prompts.tokens import Tokens
 from ..http.endpoint import (
+    CONNECTIONS,
+    MOST_CONNECTIONS,
     Busy,
     Client,
     Failure,
@@ -21,7 +23,7 @@ from ..http.endpoint import (
     reading,
     with_retries,
 )
-from ..http.polling import Question, Teachers, poll
+from ..http.polling import Batching, Question, Teachers, poll
 from ..http.replicas import Replicas
 from ..local.comparison import LENGTHS_FOR_BLOCKS, PREFIXES, gives_same_bits
 from ..protocol import Capacity, Draw, Request
@@ -51,6 +53,7 @@ _PROMPTS_PER_REQUEST = 1024  # vLLM's limit
 _ROWS_PER_REPLICA = 256
 _WHOLE_ROWS_PER_REQUEST = 64
 _MOST_RANKS = 1024
+_SOCKETS = 192  # for all replicas; a process may be held to 256 open files
 _PROBE_TEXT = "The ferry leaves at seven."
 
 Prompts = list[list[int]]
@@ -71,6 +74,9 @@ class ServerBackend:
         self._client, self._replicas, self._model = client, Replicas(replicas), model["id"]
         self.end_tokens = end_tokens
         self.capacity = Capacity(_ROWS_PER_REPLICA * len(replicas))
+        # Each record has its own request, and all must be open at once to share a step.
+        connections = min(MOST_CONNECTIONS, max(CONNECTIONS, _SOCKETS // len(replicas)))
+        self._batching = Batching(_PROMPTS_PER_REQUEST, connections)
         self._probe_prompt = tokenizer.encode(_PROBE_TEXT)
         first, *others = (self._first_contact(replica) for replica in replicas)
         for other in others:
@@ -172,7 +178,9 @@ class ServerBackend:
 
     def reduce(self, requests: Sequence[Request[Any]]) -> list[Reduced]:
         votes, sums = by_reduction(requests)
-        totals = take_sums(self._client, self._replicas, sums, self._probe_sums_again)
+        totals = take_sums(
+            self._client, self._replicas, sums, self._probe_sums_again, self._batching
+        )
         return in_order(requests, self._histograms(votes), totals)
 
     def _histograms(self, requests: Sequence[Request[Vote]]) -> list[Histogram]:
@@ -184,7 +192,7 @@ class ServerBackend:
             )
             for request in requests
         ]
-        answers = poll(self._replicas, questions, self._probe_again, _PROMPTS_PER_REQUEST)
+        answers = poll(self._replicas, questions, self._probe_again, self._batching)
         votes = ([NO_VOTE if vote is None else vote for vote in answer] for answer in answers)
         return [Histogram.of(np.array(cast, np.int64), self.vocabulary_size) for cast in votes]
 

@@ -12,15 +12,13 @@ import numpy as np
 
 from ...errors import BackendError
 from ...prompts.tokens import Tokens
-from ..http.endpoint import CONNECTIONS, Client, Failure, Refused, Replica, reading, with_retries
-from ..http.polling import Teachers, poll_replica
+from ..http.endpoint import Client, Failure, Refused, Replica, reading, with_retries
+from ..http.polling import Batching, Teachers, poll_replica
 from ..http.replicas import Replicas
 from ..protocol import Request
 from ..reductions import ClippedSum, ScoreSum
 from .sums import TRIES, Sum, Total
 from .wire import SUM_ROUTES
-
-_PROMPTS_PER_REQUEST = 1024
 
 Probe = Callable[[Replica], object]
 
@@ -61,7 +59,11 @@ def probe_sums(client: Client, replica: Replica, public_prompt: list[int], size:
 
 
 def take_sums(
-    client: Client, replicas: Replicas, requests: Sequence[Request[ClippedSum]], probe: Probe
+    client: Client,
+    replicas: Replicas,
+    requests: Sequence[Request[ClippedSum]],
+    probe: Probe,
+    batching: Batching,
 ) -> list[ScoreSum]:
     """Each request's sum. If a replica fails, all of its teachers are added again on the others."""
 
@@ -69,7 +71,7 @@ def take_sums(
         teachers = defaultdict(list)
         for at, teacher in (seats[index] for index in share):
             teachers[at].append(teacher)
-        found = _Share(client, replica, requests, probe).totals(teachers)
+        found = _Share(client, replica, requests, probe, batching).totals(teachers)
         # A request's first seat on this replica carries the total of them all.
         return [found.pop(seats[index][0], None) for index in share]
 
@@ -94,6 +96,7 @@ class _Share:
     replica: Replica
     requests: Sequence[Request[ClippedSum]]
     probe: Probe
+    batching: Batching
 
     def totals(self, teachers: dict[int, list[int]]) -> dict[int, Total]:
         totals: dict[int, Total] = {}
@@ -119,10 +122,10 @@ class _Share:
         }
         seats = [(attempt, teacher) for at, attempt in tries.items() for teacher in teachers[at]]
         try:
-            with ThreadPoolExecutor(CONNECTIONS) as pool:
+            with ThreadPoolExecutor(self.batching.connections) as pool:
                 openings = (partial(attempt.open, self.replica) for attempt in tries.values())
                 list(pool.map(with_retries, openings))
-                answered = poll_replica(self.replica, seats, self.probe, _PROMPTS_PER_REQUEST)
+                answered = poll_replica(self.replica, seats, self.probe, self.batching)
                 totals = dict(zip(tries, pool.map(take, tries), strict=True))
         except BaseException:
             with suppress(Failure):

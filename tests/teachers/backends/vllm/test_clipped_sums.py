@@ -11,7 +11,7 @@ from servers import StandInHost, proxy
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
 from hotpate.teachers.backends.http.endpoint import Refused, Replica, ServerError
-from hotpate.teachers.backends.http.polling import Teachers
+from hotpate.teachers.backends.http.polling import Batching, Teachers
 from hotpate.teachers.backends.http.replicas import Replicas
 from hotpate.teachers.backends.local.votes import clipped_sum
 from hotpate.teachers.backends.protocol import Request
@@ -119,7 +119,8 @@ class Servers:
             self.fault(replica.url, "probe", {})
 
         request = Request(Teachers([[row] for row in rows]), [], REDUCTION)
-        return take_sums(self, Replicas([Replica(url) for url in urls]), [request], probe)[0].total
+        replicas = Replicas([Replica(url) for url in urls])
+        return take_sums(self, replicas, [request], probe, Batching(1024))[0].total
 
 
 ROWS = [*range(40), 3, 3]

@@ -6,7 +6,7 @@ from types import SimpleNamespace as Fields
 import numpy as np
 import pytest
 
-from hotpate.teachers.backends.protocol import Request
+from hotpate.teachers.backends.protocol import Draw, Request
 from hotpate.teachers.backends.reductions import Vote
 from hotpate.teachers.backends.vllm import engine, runner, wire
 from hotpate.teachers.backends.vllm.driver import Driver, Stalled
@@ -105,7 +105,7 @@ def test_one_more_teacher_moves_at_most_one_other_to_another_path(start, count, 
     prompts, planned = prompts_of(count), SLOTS * ranks
     before = alive_after(start(ranks), prompts, planned=planned)
     after = alive_after(start(ranks), [[1, 99], *prompts], planned=planned)
-    assert min(count, SLOTS) <= len(before) <= planned
+    assert min(count, SLOTS) <= len(before) <= 1.25 * planned
     assert len(before ^ (after - {99})) <= 1
 
 
@@ -114,6 +114,37 @@ def test_a_cohort_s_true_size_decides_nothing_for_another_record(start):
     for count in (0, 12, 50):
         alive = alive_after(start(), prompts_of(count), second, planned=12)
         assert {prompt[1] for prompt in second} <= alive
+
+
+def test_samples_a_little_larger_than_planned_stay_alive_and_leave_the_engine_room(start):
+    prompts = prompts_of(60)
+    assert len(alive_after(start(), prompts[:10], prompts[10:19], prompts[19:20], planned=8)) == 20
+    assert len(alive_after(start(), prompts[:20], prompts[20:40], prompts[40:], planned=8)) == 30
+
+
+def test_blocks_share_a_step_and_a_finished_one_frees_its_requests(start):
+    def step(*blocks):
+        backend.reduce([Request(block, prefix, vote, block, 6, 40) for block, prefix in blocks])
+        return {prompt[1] - 100 for prompt in driver.alive}
+
+    batches, prompts, vote = [], prompts_of(12), Vote(1, np.zeros(SIZE))
+    backend, driver = start(rounding=lambda request: batches.append(request.batch) or 0)
+    first, second, empty, third = (
+        backend.load(prompts[some], [1], 8) for some in map(slice, (0, 3, 0, 8), (3, 8, 0, 12))
+    )
+    assert step((first, []), (second, []), (empty, [])) == {*range(8)}
+    assert max(batches) == 8
+    assert step((second, [7]), (third, [7, 8, 9])) == {*range(3, 12)}
+    assert step() == set()
+
+
+def test_a_student_stays_alive_apart_from_the_teachers_cache(start):
+    backend, driver = start(rounding=lambda request: request.batch > 1)
+    teachers, prompt = backend.load([[1, 2], [1, 3]], [1], 8), backend.load([[1, 2]], [], 8)
+    backend.reduce([Request(teachers, [], Vote(1, np.zeros(SIZE)), "record", 2, 40)])
+    draws = [Draw(prompt, prefix, 1, np.zeros(SIZE), 0, 0.5, "text") for prefix in ([], [7])]
+    assert [backend.draw([draw]) for draw in draws] == [[3], [10]]
+    assert driver.alive == {(1, 2)}
 
 
 def test_a_plan_too_large_for_the_engine_is_resubmitted_however_few_teachers_there_are(start):

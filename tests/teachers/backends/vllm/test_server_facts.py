@@ -143,3 +143,13 @@ def test_all_of_a_served_model_s_end_tokens_are_known(tiny_folder, tmp_path, acc
     for name in ("generation_config.json", "config.json"):
         (folder / name).unlink()
     assert end_tokens() == {0}
+
+
+def test_a_server_without_the_routes_gives_rows_by_completions_and_does_not_draw(tiny_folder):
+    with proxy(None) as front:
+        front.fault = StandInHost(tiny_folder)
+        with closing(open_backend(EngineOptions(url=front.url), 8).backend) as backend:
+            queries = [(backend.load([[1]] * count, [], 8), [2]) for count in (2, 0, 1)]
+            rows = backend.log_probabilities(queries, 1)
+    assert (backend.can_draw, [len(block) for block in rows]) == (False, [2, 0, 1])
+    assert front.seen[-1][1]["cache_salt"] == "public"
