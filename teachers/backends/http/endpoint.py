@@ -132,15 +132,7 @@ class Client:
     def call(
         self, replica: Replica, path: str, body: dict[str, Any] | None = None, explain: bool = False
     ) -> Any:
-        """`fetch` a reply, and parse it."""
-        content = self.fetch(replica, path, body, explain)
-        with reading(replica):
-            return json.loads(content)
-
-    def fetch(
-        self, replica: Replica, path: str, body: dict[str, Any] | None = None, explain: bool = False
-    ) -> bytes:
-        """Send one request, without retries. Return the reply, or raise a `Failure`.
+        """Send one request, without retries. Return the parsed reply, or raise a `Failure`.
 
         With `explain`, an error quotes the server's message. That could hold any prompt that the
         server has seen, so use it only for public requests, before the first private one.
@@ -167,7 +159,8 @@ class Client:
         if reply.status != 200:
             explanation = self._explanation(content) if explain else ""
             raise _failure(replica, reply, explanation, self._key_variable)
-        return content
+        with reading(replica):
+            return json.loads(content)
 
     def close(self) -> None:
         self._pool.clear()

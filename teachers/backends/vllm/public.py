@@ -22,6 +22,6 @@ def whole_row() -> Any:
 def row_in(output: Any, size: int) -> Floats:
     # Every other way to read them makes a Python object for each token.
     (tokens,), (values,), _ = output.logprobs.rows()
-    row = np.full(size, -np.inf, dtype="<f4")
+    row = np.full(size, -np.inf, dtype=np.float32)
     row[tokens] = values
     return row

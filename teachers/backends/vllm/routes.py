@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from starlette.responses import JSONResponse, Response  # type: ignore[import-not-found, unused-ignore]
+from starlette.responses import JSONResponse  # type: ignore[import-not-found, unused-ignore]
 from vllm.entrypoints.serve.utils.api_utils import with_cancellation
 from vllm.exceptions import GracefulHTTPError
 
@@ -19,7 +19,7 @@ from .driver import one_token, together
 from .public import public_prompt, row_in, whole_row
 from .ranks import Ranks
 from .sums import Seat, Sum
-from .wire import PUBLIC_ROUTES, SUM_ROUTES
+from .wire import PUBLIC_ROUTES, SUM_ROUTES, encoded
 
 Handler = Callable[[Any, Ranks, Any], Awaitable[Any]]
 
@@ -48,8 +48,7 @@ async def _answer(handler: Handler, request: Any) -> Any:
     engine, rank = request.app.state.engine_client, request.headers.get("X-data-parallel-rank")
     try:
         ranks = Ranks(engine, None if rank is None else [int(rank)])
-        reply = await handler(engine, ranks, await request.json())
-        return Response(reply) if isinstance(reply, bytes) else JSONResponse(reply)
+        return JSONResponse(await handler(engine, ranks, await request.json()))
     except Exception as error:
         # The error's own words are left out, since they may describe a private prompt.
         return JSONResponse({"error": type(error).__name__}, _status(engine, error))
@@ -85,10 +84,10 @@ async def _drop(engine: Any, ranks: Ranks, body: Any) -> None:
     await ranks.drop([str(key) for key in body["keys"]])
 
 
-async def _rows(engine: Any, ranks: Ranks, body: Any) -> bytes:
+async def _rows(engine: Any, ranks: Ranks, body: Any) -> list[str]:
     outputs = await together([_public(engine, ranks, text, whole_row()) for text in body["texts"]])
     size = engine.model_config.get_vocab_size()
-    return b"".join(row_in(output, size).tobytes() for output in outputs)
+    return [encoded(row_in(output, size), "<f4") for output in outputs]
 
 
 async def _draws(engine: Any, ranks: Ranks, body: Any) -> list[int]:

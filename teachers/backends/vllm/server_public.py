@@ -6,13 +6,11 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ...prompts.tokens import Tokens
 from ..http.endpoint import CONNECTIONS, Client, Replica, reading, with_retries
 from ..http.replicas import Replicas
 from ..reductions import Floats
-from .wire import PUBLIC_ROUTES
+from .wire import PUBLIC_ROUTES, decoded
 
 T = TypeVar("T")
 
@@ -41,9 +39,9 @@ def spread(
 
 
 def ask_rows(client: Client, size: int, replica: Replica, texts: list[Text]) -> list[Floats]:
-    reply = client.fetch(replica, f"{PUBLIC_ROUTES}/rows", {"texts": texts})
+    reply = client.call(replica, f"{PUBLIC_ROUTES}/rows", {"texts": texts})
     with reading(replica):
-        return list(np.frombuffer(reply, "<f4").reshape(len(texts), size))
+        return [decoded(row, "<f4").reshape(size) for row, _ in zip(reply, texts, strict=True)]
 
 
 def ask_draws(client: Client, size: int, replica: Replica, texts: list[Text]) -> list[int]:
