@@ -8,6 +8,7 @@ from models import CHAT_MODEL, clinic_messages, plain_logits
 from servers import proxy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import hotpate
 from hotpate.accounting.ledger import Ledger
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
@@ -71,6 +72,18 @@ def test_generate_writes_what_only_the_teachers_know(
     status, _, err = cli("expand", tmp_path / "out", *student)
     assert status == 0, err
     assert json.loads((tmp_path / "out/expanded.jsonl").read_text())["text"]
+
+
+def test_a_record_is_written_by_one_sample_of_teachers_after_another(llama, tmp_path):
+    (tmp_path / "prompt.txt").write_text("Copy the text exactly.\nText: {record}\nCopy:")
+    job = {"epsilon": 1, "records": 1000, "teachers": 24, "num_records": 1, "max_tokens": 4}
+    job |= {"template": tmp_path / "prompt.txt", "min_p": 0.5, "topics": "off", "looks": 1}
+    job |= {"allow_batch_effects": True, "seed": 1, "insecure_noise_seed": 0}
+    result = hotpate.generate(RECORDS * 125, **job, method="teachers", url=llama.url)
+    (group,) = result.receipt["groups"]
+    assert group["sampling"]["blocks"] >= group["blocks"] > 1
+    assert "parrot" in str(result.records)
+    assert hotpate.verify(result)["problems"] == []
 
 
 def test_the_default_template_runs_by_chat(cli, llama, tmp_path):

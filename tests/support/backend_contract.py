@@ -221,7 +221,7 @@ class DrawingContract(Contract):
 
     def test_draws_are_the_quantiles_of_the_masked_distribution(self, backend):
         prefix, two = cohort()[2], [slice(1), slice(9, 10)]
-        prompts = [loaded(backend, one) for one in two]
+        prompts, seen = [loaded(backend, one) for one in two], set()
         for end in (0, 1, 4):  # a format may force several tokens
             draws, expected = [], []
             for prompt, one in zip(prompts, two, strict=True):
@@ -236,8 +236,9 @@ class DrawingContract(Contract):
                     draws.append(Draw(prompt, prefix[:end], SCALE, mask, 0.02, uniform, draft))
                     expected.append(np.argmax(weights.cumsum() > uniform * weights.sum()))
             assert backend.draw(draws) == expected
-            assert len(set(expected)) > 2
+            seen |= set(expected)
         assert backend.can_draw
+        assert len(seen) > 4
 
     def test_public_rows_come_back_in_the_order_asked(self, backend):
         def rows(of):

@@ -8,6 +8,7 @@ import pytest
 from backend_contract import vote, votes_of
 from servers import StandInHost, proxy
 
+import hotpate
 from hotpate.config.engine import EngineOptions
 from hotpate.decoding.backend_choice import open_backend
 
@@ -51,3 +52,17 @@ def test_a_host_is_not_asked_again_at_a_retry_and_finished_blocks_are_forgotten(
         assert len(host.asked) == 5
         assert step(backend, blocks[2:], [host.filler]) == samples[2:]
         assert [block for block, _ in backend._latest] == blocks[2:]
+
+
+@pytest.mark.parametrize("access", ["full", "top-k"])
+def test_a_run_samples_its_teachers_on_a_host(tiny_folder, tmp_path, access):
+    (tmp_path / "prompt.txt").write_text("={record}=")
+    job = {"epsilon": 1, "records": 1000, "teachers": 24, "num_records": 1, "max_tokens": 4}
+    job |= {"template": tmp_path / "prompt.txt", "aggregator": "guided", "topics": "off"}
+    job |= {"allow_batch_effects": True, "seed": 0, "insecure_noise_seed": 0, "method": "teachers"}
+    with proxy(None) as front:
+        front.fault = StandInHost(tiny_folder)
+        result = hotpate.generate(["Q"] * 1000, **job, url=front.url, access=access)
+    (group,) = result.receipt["groups"]
+    assert group["sampling"]["blocks"] >= group["blocks"] > 1
+    assert "QQQQ" in str(result.records)
