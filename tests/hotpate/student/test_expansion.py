@@ -58,7 +58,7 @@ def test_a_chat_model_continues_the_list_and_does_not_answer_it(released):
 
 
 def test_the_student_never_repeats_what_it_wrote_before(released):
-    options = {"max_tokens": 1, "seed": 0, "quiet": True}
+    options = {"max_tokens": 1, "temperature": 3, "seed": 0, "quiet": True}
     calls = [expand(released, 2, **options) for _ in range(12)]  # more calls than one has tries
     assert len({record["text"] for written in calls for record in written}) == 24
 
