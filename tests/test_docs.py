@@ -156,8 +156,8 @@ def test_the_examples_on_arrays_last_for_all_queries_and_are_as_accurate_as_stat
         answered = np.not_equal(answers, None)
         assert answered.sum() > 250
         accuracies.append(np.mean(answers[answered] == scope["truth"][answered]))
-    hard, hot, gnmax = accuracies
-    assert min(hard, gnmax) > 0.97
+    hard, hot, gnmax, sampled = accuracies
+    assert min(hard, gnmax, sampled) > 0.97
     assert hot == pytest.approx(0.75, abs=0.1)
     assert round(scope["epsilon"], 2) == 3.69
 

@@ -1,23 +1,25 @@
 """Private aggregation for PATE code that has its own teachers. No language model is involved."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from hotpate.accounting.cost import UNLIMITED, Cost
+from hotpate.accounting.cost import Cost
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.accounting.ledger_file import PathLike
-from hotpate.config.kinds import COUNT, PENALTY, POSITIVE, checked, whole
+from hotpate.config.kinds import COUNT, checked
 from hotpate.config.settings import Settings
+from hotpate.dropin.calibration import calibrate_sampled, checked_sampling, checked_test, gnmax_cost
 from hotpate.dropin.classes import Classes
 from hotpate.dropin.data_dependent import DataDependent, analyse
+from hotpate.dropin.sampled import Poll, describe
 from hotpate.dropin.spending import Spending, epsilon_to_cover
 from hotpate.errors import SettingsError, naming_arguments
 from hotpate.mechanisms.aggregators.gnmax import GNMax
 from hotpate.mechanisms.protocol import Mechanism, Sizing
-from hotpate.mechanisms.registry import find_aggregator, is_built_in, name_of, parameters_of
+from hotpate.mechanisms.registry import find_aggregator, is_built_in, parameters_of
 from hotpate.release.receipt import Amount, finite
 from hotpate.teachers.backends.reductions import Histogram, Vote
 from hotpate.teachers.prompts.partition import Layout
@@ -52,6 +54,11 @@ class Aggregator:
         threshold: the minimum noisy count for an answer. For gnmax it is T; 0 gives plain GNMax.
         individual_charging: with sparse and layout="solo", charge only the teachers whose class
             passed the threshold.
+        sampling_rate: answer each query from a fresh secret sample, which each teacher joins with
+            this probability. Still pass all the teachers, and count them all in `teachers`. The
+            noise and the threshold apply to the sample's counts. It needs a finite ε, and guided,
+            argmax, weighted or gnmax; with pooled teachers, gnmax also needs threshold=0. Your own
+            `Mechanism` needs layout="solo" and `max_attempts`.
         ledger: a file made by `create_ledger`. The budget is reserved in it until the aggregator
             is closed, used up or garbage-collected, or Python exits.
         insecure_noise_seed: for tests only. It makes the noise repeatable, and removes all privacy.
@@ -75,17 +82,18 @@ class Aggregator:
         test_sigma: float | None = None,
         threshold: float | None = None,
         individual_charging: bool = False,
+        sampling_rate: float | None = None,
         ledger: PathLike | None = None,
         insecure_noise_seed: int | None = None,
     ) -> None:
-        test_sigma, threshold = _checked_test(find_aggregator(name), test_sigma, threshold)
+        test_sigma, threshold = checked_test(find_aggregator(name), test_sigma, threshold)
         self._settings = settings = Settings.of(
             aggregator=name,
             epsilon=epsilon,
             delta=delta,
             teachers=checked("teachers", COUNT, teachers),
             layout=layout,
-            max_attempts=max_attempts,
+            max_attempts=max_attempts if sampling_rate is None else None,  # else it counts blocks
             sigma=sigma,
             threshold=threshold or None,
             individual_charging=individual_charging,
@@ -96,6 +104,7 @@ class Aggregator:
             raise SettingsError("an aggregator needs two classes or more")
         if settings.aggregation.aggregator.reduction is not Vote:
             raise SettingsError(f"{settings.aggregation.name} needs logits; use it in generate")
+        sampled = checked_sampling(sampling_rate, max_attempts, settings, threshold)
         self._spending = Spending(settings, ledger)
         chosen = settings.aggregation
         sizing = Sizing(
@@ -109,15 +118,22 @@ class Aggregator:
             max_attempts=chosen.max_attempts,
             individual_charging=chosen.individual_charging,
         )
-        self._mechanism = chosen.aggregator.calibrate(sizing)
-        if self._mechanism.tokens == 0:
+        self._teachers, self._sampling = sizing.teachers, None
+        if sampled is None:
+            self._mechanism = chosen.aggregator.calibrate(sizing)
+        else:
+            self._mechanism, self._sampling = calibrate_sampled(
+                chosen.aggregator, sizing, sampled, self._spending.orders
+            )
+        if self._mechanism.tokens == 0 or (self._sampling and not self._sampling.blocks):
             self._spending.close()
             raise SettingsError(
                 f"at ε = {epsilon:g}, {settings.aggregation.name} can answer nothing with "
-                f"{teachers:,} teachers; use more teachers, a larger ε, fewer attempts, "
+                f"{self._mechanism.teachers:,} teachers{' in a sample' if sampled else ''}; "
+                "use more teachers, a larger ε, fewer attempts, "
                 "another noise or threshold, or another aggregator"
             )
-        self._spending.start(self._mechanism)
+        self._spending.start(self._mechanism, self._sampling)
         self._attempts = self._yields = 0
         self._voters: int | None = None
         self._spent_at_close: Cost | None = None
@@ -167,14 +183,36 @@ class Aggregator:
         """
         values = self._classes.votes(votes)
         self._check_voters(len(values))
-        if self._settings.aggregation.individual_charging:
-            if self._voters not in (None, len(values)):
-                raise ValueError("individual charging needs the same teachers in every call")
-            self._voters = len(values)
         if values.ndim == 1:
             return self._answer(Histogram.of(values, self._classes.count))
         histograms = (Histogram.of(column, self._classes.count) for column in values.T)
         return self._answer_all(histograms, values.shape[1])
+
+    def from_teachers(self, teachers: Sequence[Any], vote: Callable[[Any], Any]) -> Label:
+        """Answer one query by asking teachers. With `sampling_rate`, only a sample is asked.
+
+        The first teacher is also asked beforehand, so that an error in `vote` shows. In the sample,
+        a teacher that raises an error or names no class abstains in silence.
+
+        Args:
+            teachers: all the teachers, such as a list of models or a range of their numbers.
+            vote: takes one teacher, and returns its vote as for `from_votes`. Its calls show the
+                secret sample, so it must not log them, or let one call affect another's vote.
+
+        Returns:
+            A class, or None if the mechanism gives no answer.
+
+        Raises:
+            BudgetExhausted: if the budget does not cover the query.
+            ValueError: for a malformed vote, or the wrong number of teachers. Nothing is spent.
+            RuntimeError: in a forked copy of the process that made the aggregator.
+        """
+        self._check_voters(len(teachers))
+        poll = Poll(teachers, vote, self._classes)
+        if self._sampling is None:
+            return self._answer(poll.of_all())
+        poll.check()
+        return self._answer(poll)
 
     @staticmethod
     @naming_arguments()
@@ -207,16 +245,7 @@ class Aggregator:
             ValueError: for bad settings.
         """
         settings = Settings.of(epsilon=1, delta=delta, layout=layout)
-        queries = checked("queries", COUNT, queries)
-        answers = queries if answers is None else checked("answers", whole(1, queries), answers)
-        test_sigma, threshold = _checked_test(GNMax, test_sigma, threshold)
-        if threshold == 0 and answers < queries:
-            raise SettingsError("plain GNMax answers every query; leave out `answers`")
-        sigma = checked("sigma", POSITIVE, sigma)
-        sizing = Sizing(
-            layout, 1, UNLIMITED, sigma=sigma, test_sigma=test_sigma, threshold=threshold
-        )
-        cost = GNMax.calibrate(sizing).least_cost(queries, answers)
+        cost = gnmax_cost(queries, answers, sigma, test_sigma, threshold, layout)
         return epsilon_to_cover(cost, settings, ledger)
 
     def data_dependent_epsilon(self, counts: Any) -> DataDependent:
@@ -233,9 +262,11 @@ class Aggregator:
             divergence; `data_independent_epsilon`; `delta`; `expected_answers`; and `warning`.
 
         Raises:
-            ValueError: for malformed counts, or an aggregator that is not gnmax with noise.
+            ValueError: for malformed counts, `sampling_rate`, or anything but gnmax with noise.
         """
         mechanism = self._mechanism
+        if self._sampling:
+            raise SettingsError("the data-dependent ε is for all teachers; omit `sampling_rate`")
         if type(mechanism) is not GNMax or not mechanism.sigma:
             raise SettingsError("the data-dependent ε is for gnmax, at a finite ε or a given sigma")
         values = np.atleast_2d(self._classes.counts(counts))
@@ -255,6 +286,7 @@ class Aggregator:
             "classes": self._classes.count,
             "class_names": None if self._classes.names is None else list(self._classes.names),
             "mechanism": parameters_of(self._mechanism),
+            "sampling": self._sampling and describe(self._sampling, self._teachers),
             "budget": Amount.of(budget.cap).as_dict(),
             "spent": Amount.of(self._spent_at_close or self._spending.run.spent()).as_dict(),
             "attempts": self._attempts,
@@ -269,16 +301,18 @@ class Aggregator:
     def _check_voters(self, voters: Any) -> None:
         # This catches swapped axes, with which each answer would reveal one teacher's votes.
         # Solo teachers are not checked, since an error would reveal their private number.
-        if self._settings.aggregation.layout == "pooled" and np.any(
-            voters != self._mechanism.teachers
-        ):
+        if self._settings.aggregation.layout == "pooled" and np.any(voters != self._teachers):
             raise ValueError(
-                f"a query needs one vote from each of the {self._mechanism.teachers:,} teachers; "
+                f"a query needs one vote from each of the {self._teachers:,} teachers; "
                 "teachers are the first axis, and one that abstains votes -1 in from_votes"
             )
+        if self._settings.aggregation.individual_charging:
+            if self._voters not in (None, voters):
+                raise ValueError("individual charging needs the same teachers in every call")
+            self._voters = voters
 
-    def _answer(self, histogram: Histogram) -> Label:
-        token = self._spending.release(histogram).token
+    def _answer(self, query: Histogram | Poll) -> Label:
+        token = self._spending.release(query).token
         self._attempts += 1
         self._yields += token is not None
         return None if token is None else self._classes.label(int(token))
@@ -292,24 +326,7 @@ class Aggregator:
             if not answers:
                 raise
             message = f"the budget ran out after {len(answers)} of {queries} queries"
-            if "max_attempts" in self._mechanism.options:
+            if self._sampling or "max_attempts" in self._mechanism.options:
                 message += "; give `max_attempts` and no `sigma`, and the noise is set so all fit"
             warnings.warn(message, stacklevel=3)
         return answers + [None] * (queries - len(answers))
-
-
-def _checked_test(
-    kind: type[Mechanism], test_sigma: float | None, threshold: float | None
-) -> tuple[float | None, float | None]:
-    """Checks and returns σ₁ and T. Only gnmax allows T = 0, which turns its test off."""
-    if threshold is not None:
-        threshold = checked(
-            "threshold", PENALTY if issubclass(kind, GNMax) else POSITIVE, threshold
-        )
-    if test_sigma is None:
-        return None, threshold
-    if "test_sigma" not in kind.options:
-        raise SettingsError(f"{name_of(kind)} does not take `test_sigma`; leave it out")
-    if threshold == 0:
-        raise SettingsError("threshold=0 is plain GNMax, which has no test; leave out `test_sigma`")
-    return checked("test_sigma", POSITIVE, test_sigma), threshold

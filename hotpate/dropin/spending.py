@@ -12,8 +12,10 @@ from hotpate.accounting.errors import LedgerError
 from hotpate.accounting.ledger import Ledger, Run
 from hotpate.accounting.ledger_file import PathLike, outside_transactions
 from hotpate.config.settings import Settings
+from hotpate.dropin.sampled import Poll, SampledSession
+from hotpate.mechanisms.blocks import TeacherSampling
 from hotpate.mechanisms.noise import Noise
-from hotpate.mechanisms.protocol import Answer, BuiltIn, Mechanism, Step
+from hotpate.mechanisms.protocol import Answer, BuiltIn, Mechanism, Session, Step
 from hotpate.mechanisms.registry import is_built_in
 from hotpate.run.budgeting import open_ledger
 from hotpate.teachers.backends.reductions import Histogram
@@ -38,22 +40,32 @@ class Spending:
         # The most that the mechanism can charge. Once that is spent, the reservation is freed.
         self._full_cost: Cost | None = None
 
-    def start(self, mechanism: Mechanism) -> None:
+    @property
+    def orders(self) -> tuple[float, ...]:
+        return self.budget.orders_with(self._ledger.budget)
+
+    def start(self, mechanism: Mechanism, sampling: TeacherSampling | None = None) -> None:
         self.run = self._ledger.start_run(self.budget, self.unit)
         end = partial(_end_abandoned, self.run, self._process)
         self._finalizer = weakref.finalize(self, outside_transactions, end)
-        if self._is_shared and isinstance(mechanism, BuiltIn) and is_built_in(type(mechanism)):
-            self._full_cost = mechanism.cost
-        self._session = mechanism.open(self.run.cohort_account(0), self._noise)
+        account = self.run.cohort_account(0)
+        if sampling:
+            self.run.note_subsampling()
+            self._session: Session = SampledSession(mechanism, sampling, account, self._noise)
+        else:
+            self._session = mechanism.open(account, self._noise)
+        priced = sampling or (mechanism if is_built_in(type(mechanism)) else None)
+        if self._is_shared and isinstance(priced, BuiltIn | TeacherSampling):
+            self._full_cost = priced.cost
 
-    def release(self, histogram: Histogram) -> Answer:
+    def release(self, query: Histogram | Poll) -> Answer:
         if os.getpid() != self._process:
             raise RuntimeError(
                 "a forked copy of an aggregator would spend its budget again; "
                 "compute votes in the workers, and aggregate them in the parent"
             )
         with self._lock:
-            answer = self._session.release(histogram, Step())
+            answer = self._session.release(query, Step())
             if self._full_cost is not None and self._full_cost.within(self.run.spent()):
                 self.run.end()
                 self._full_cost = None
