@@ -66,6 +66,7 @@ def register(commands: Commands) -> None:
         "--attack",
         choices=tuple(SUBJECTS),
         help="what to attack. votes: the aggregator. looks: guided's repeated noisy votes. "
+        "sampled-teachers: the aggregator on fresh secret samples of the teachers. "
         "selection: the vote on a student's candidates. hostile-topics: topics and candidates "
         "that an attacker supplies. training: a step of DP-SGD (default: votes)",
     )
@@ -74,7 +75,8 @@ def register(commands: Commands) -> None:
         type=int,
         metavar="N",
         help="how many times to run the mechanism on each input (default: 100,000 for votes, "
-        "or 1,000 with between and sparse; 5,000 for looks; 20,000 for the others)",
+        "or 1,000 with between and sparse; 5,000 for looks; 10,000 for sampled-teachers; "
+        "20,000 for the others)",
     )
     add(
         "--fault",

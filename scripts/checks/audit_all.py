@@ -15,6 +15,7 @@ CASES = {
     "noise on voted tokens only": "--layout solo --fault voted-only",
     "pooled, priced as solo": "--layout pooled --fault priced-as-solo",
 }
+SAMPLE_FAULTS = ["reused-sample", "hashed-sample", "released-size"]
 
 
 def cell(flags: str) -> str:
@@ -31,6 +32,12 @@ def _bold_if_above(bound: float, claim: float) -> str:
     return f"**{bound:.2f}**" if bound > claim else f"{bound:.2f}"
 
 
+def print_sampled_teachers() -> None:
+    print("\n--attack sampled-teachers:", cell("--attack sampled-teachers"), flush=True)
+    for fault in SAMPLE_FAULTS:
+        print(f"  with {fault}", cell(f"--attack sampled-teachers --fault {fault}"), flush=True)
+
+
 def main() -> None:
     print("| aggregator |", " | ".join(CASES), "|")
     print("|---" * (1 + len(CASES)) + "|")
@@ -42,6 +49,7 @@ def main() -> None:
     print(f"| `sparse`, individual | {honest} | | {quarter} | | |")
     honest, broken = cell("--attack looks"), cell("--attack looks --fault free-looks")
     print(f"\n--attack looks: {honest}, and with free-looks {broken}")
+    print_sampled_teachers()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Deliberate faults, to show that the audit can see them."""
 
+from collections.abc import Sequence
+from hashlib import blake2b
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotpate.mechanisms.aggregators.gaussian import GaussianSession, Scores
-from hotpate.mechanisms.noise import Noise
+from hotpate.mechanisms.noise import Noise, T
 from hotpate.mechanisms.protocol import Answer, Step
 from hotpate.teachers.backends.reductions import Histogram
 
@@ -14,6 +16,8 @@ QUARTER_NOISE = "quarter-noise"
 PRICED_AS_SOLO = "priced-as-solo"
 FREE_REPEATS = "free-looks"
 NO_NOISE, NO_CLIPPING, FIXED_BATCHES = "no-noise", "no-clipping", "fixed-batches"
+REUSED_SAMPLE, HASHED_SAMPLE, RELEASED_SIZE = "reused-sample", "hashed-sample", "released-size"
+SAMPLE_FAULTS = (REUSED_SAMPLE, HASHED_SAMPLE, RELEASED_SIZE)
 _CUT = 2
 
 
@@ -56,6 +60,15 @@ class NoiseOnVotedTokensOnly(AuditNoise):
         return np.where(counts > 0, super().add_discrete_laplace(counts, scale), 0)
 
 
+class HashedSample(AuditNoise):
+    """Samples by a hash of each text. Even under a fresh secret key, copies then come together."""
+
+    def poisson_sample(self, units: Sequence[T], rate: float) -> list[T]:
+        key = self.generator().bytes(16)
+        hashes = {u: blake2b(str(u).encode(), digest_size=8, key=key).digest() for u in set(units)}
+        return [unit for unit in units if int.from_bytes(hashes[unit]) < rate * 2**64]
+
+
 class FreeRepeats(GaussianSession):
     """Charges only for a token's first noisy vote, and not for its repeats."""
 
@@ -79,4 +92,7 @@ FAULTS: dict[str, type[AuditNoise]] = {
     NO_NOISE: NoNoise,
     NO_CLIPPING: AuditNoise,
     FIXED_BATCHES: AuditNoise,
+    REUSED_SAMPLE: AuditNoise,
+    HASHED_SAMPLE: HashedSample,
+    RELEASED_SIZE: AuditNoise,
 }

@@ -20,13 +20,15 @@ from hotpate.tools.audit.faults import (
     NO_NOISE,
     PRICED_AS_SOLO,
     QUARTER_NOISE,
+    SAMPLE_FAULTS,
     AuditNoise,
 )
 from hotpate.tools.audit.hostile import attack_hostile_topics, pick_rates
+from hotpate.tools.audit.sampled import attack_sampled_teachers
 from hotpate.tools.audit.selection import attack_selection
 from hotpate.tools.audit.votes import attack_one_attempt, attack_repeats, attack_votes
 
-HOSTILE, TRAINING = "hostile-topics", "training"
+HOSTILE, TRAINING, SAMPLED = "hostile-topics", "training", "sampled-teachers"
 # The attacks that take no aggregator, each with the faults that it takes.
 WITHOUT_AGGREGATOR = {
     "selection": (QUARTER_NOISE, "voted-only", NO_NOISE),
@@ -52,6 +54,8 @@ def audit_mechanism(
         attack = attack_training(budget, fault, noise)
     elif has_no_aggregator:
         attack = _ON_VECTORS[name](budget.cap, noise)
+    elif name == SAMPLED:
+        attack = attack_sampled_teachers(settings, fault, noise)
     elif name == "votes" and issubclass(settings.aggregation.aggregator, Blend):
         from hotpate.tools.audit.scores import attack_scores  # imports torch
 
@@ -65,7 +69,7 @@ def audit_mechanism(
 
     experiment = Experiment(attack.pairs, trials)
     epsilon = experiment.bound(partial(least_epsilon, delta=budget.delta), level)
-    order = budget.order if name == TRAINING else None
+    order = budget.order if name in (TRAINING, SAMPLED) else None  # where a sample's price holds
     rho = experiment.bound(
         partial(least_rho, delta_extra=budget.cap.delta_extra, order=order), level
     )
@@ -116,3 +120,9 @@ def _check(settings: Settings, name: str, fault: str | None) -> None:
         raise SettingsError(f"the fault {fault} needs --layout pooled")
     if fault == FREE_REPEATS and name != "looks":
         raise SettingsError(f"the fault {fault} needs --attack looks")
+    if fault in SAMPLE_FAULTS and name != SAMPLED:
+        raise SettingsError(f"the fault {fault} needs --attack {SAMPLED}")
+    if name == SAMPLED and settings.aggregation.aggregator.spends_delta:
+        raise SettingsError(f"{settings.aggregation.name} never samples its teachers; guided does")
+    if name == SAMPLED and settings.aggregation.layout != "solo":
+        raise SettingsError(f"--attack {SAMPLED} needs --layout solo")

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from hotpate.accounting.cost import Cost
 from hotpate.accounting.errors import BudgetExhausted
 from hotpate.config.settings import Settings
 from hotpate.errors import SettingsError
@@ -47,7 +48,7 @@ def attack_votes(settings: Settings, fault: str | None, noise: Noise) -> Attack:
         mechanism = _block(settings, fault, _BLOCK_HITS)
         starts, trials = _near_decisions(mechanism, (0, -1)), BLOCK_TRIALS
     else:
-        mechanism = _calibrated(settings, fault, teachers=1, attempts=1)
+        mechanism = calibrated(settings, fault, teachers=1, attempts=1)
         mechanism = _exposed(mechanism, teachers=max(1, math.ceil(8 * mechanism.noise_scale)))
         starts, trials = _near_decisions(mechanism, (0, -0.5, -2)), SINGLE_STEP_TRIALS
     # With individual charging, attempts go on after the teachers have used up their hits. A trial
@@ -85,7 +86,7 @@ def attack_repeats(settings: Settings, fault: str | None, noise: Noise) -> Attac
     if not settings.aggregation.aggregator.uses_spare_attempts:
         raise SettingsError(f"{settings.aggregation.name} does not repeat its votes; guided does")
     cap = settings.budget().cap
-    mechanism = _calibrated(settings, fault, teachers=1, attempts=_PAID_REPEATS)
+    mechanism = calibrated(settings, fault, teachers=1, attempts=_PAID_REPEATS)
     if fault == FREE_REPEATS and not isinstance(mechanism, Gaussian):
         raise SettingsError(f"the fault {fault} needs --aggregator guided")
     opened = partial(FreeRepeats, mechanism) if fault == FREE_REPEATS else mechanism.open
@@ -99,18 +100,21 @@ def attack_repeats(settings: Settings, fault: str | None, noise: Noise) -> Attac
     return Attack(pairs, REPEAT_TRIALS, parameters_of(mechanism))
 
 
-def _calibrated(settings: Settings, fault: str | None, teachers: int, attempts: int) -> Any:
+def calibrated(
+    settings: Settings, fault: str | None, teachers: int, attempts: int, cap: Cost | None = None
+) -> Any:
+    """The real aggregator, set to spend `cap`, or else the whole budget, on so many `attempts`."""
     options = settings.aggregation
     if options.aggregator.reduction is not Vote or "max_attempts" not in options.aggregator.options:
         raise SettingsError("this attack needs an aggregator of votes that takes --max-attempts")
     if fault == PRICED_AS_SOLO:
         options = replace(options, layout="solo")
     options = replace(options, max_attempts=attempts)
-    return options.calibrate(teachers, settings.budget().cap, CLASSES)
+    return options.calibrate(teachers, cap or settings.budget().cap, CLASSES)
 
 
 def _block(settings: Settings, fault: str | None, hits: int) -> Any:
-    block = partial(_calibrated, settings, fault, attempts=_MOST_ATTEMPTS)
+    block = partial(calibrated, settings, fault, attempts=_MOST_ATTEMPTS)
     teachers = bisect.bisect_left(range(10**7), hits, key=lambda m: block(m).hits)
     return _exposed(block(teachers), teachers=1)
 

@@ -6,6 +6,7 @@ from typing import Any
 SUBJECTS = {
     "votes": "{aggregator} on {layout} teachers",
     "looks": "{aggregator}'s repeated noisy votes on {layout} teachers",
+    "sampled-teachers": "{aggregator} on samples of {layout} teachers",
     "selection": "the selection among a student's candidates",
     "hostile-topics": "anchors and candidates that only the target would pick",
     "training": "a step of DP-SGD",

@@ -4,7 +4,10 @@ import math
 import numpy as np
 import pytest
 
+from hotpate.config.settings import Settings
 from hotpate.tools.audit.bounds import least_epsilon, least_rho, separated
+from hotpate.tools.audit.faults import FAULTS, AuditNoise
+from hotpate.tools.audit.sampled import attack_sampled_teachers
 
 
 @pytest.fixture
@@ -107,6 +110,10 @@ def test_repeated_votes_are_refuted_only_if_they_are_free(audit):
     ("flags", "cause"),
     [
         ("--fault free-looks", "needs --attack looks"),
+        ("--fault reused-sample", "needs --attack sampled-teachers"),
+        ("--attack sampled-teachers --aggregator sparse", "never samples"),
+        ("--attack sampled-teachers --aggregator blend", "an aggregator of votes"),
+        ("--attack sampled-teachers --layout pooled", "needs --layout solo"),
         ("--attack looks --aggregator argmax", "does not repeat its votes"),
         ("--attack selection --aggregator sparse", "no --aggregator"),
         ("--attack hostile-topics --fault voted-only", "only the fault"),
@@ -116,6 +123,30 @@ def test_repeated_votes_are_refuted_only_if_they_are_free(audit):
 def test_flags_that_do_not_fit_the_attack_are_refused(cli, flags, cause):
     status, _, error = cli("audit", *flags.split())
     assert (status, cause in error) == (2, True)
+
+
+@pytest.mark.parametrize("aggregator", ["guided", "argmax", "weighted", "gnmax"])
+def test_a_sample_is_refuted_if_its_size_is_released(audit, aggregator):
+    flags = f"--attack sampled-teachers --aggregator {aggregator}"
+    assert not audit(flags, 40)["claim_refuted"]
+    assert audit(f"{flags} --fault released-size", 40)["epsilon_lower_bound"] > 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "pair", "cut"), [("reused-sample", 0, 28), ("hashed-sample", 1, 3)]
+)
+@pytest.mark.slow
+def test_a_sample_is_refuted_unless_it_is_fresh_and_independent(fault, pair, cut):
+    """The event is given, since a pilot that finds it takes many more trials."""
+    settings, trials = Settings.of(epsilon=1), 1000
+
+    def share_of_claim(fault):
+        attack = attack_sampled_teachers(settings, fault, FAULTS.get(fault, AuditNoise)(0))
+        seldom, often = (sum(t() >= cut for _ in range(trials)) for t in attack.pairs[pair])
+        limits, budget = separated(often, seldom, trials, 0.5), settings.budget()
+        return least_rho(*limits, 0, budget.order) / budget.cap.rho
+
+    assert share_of_claim(None) < 1 < share_of_claim(fault)
 
 
 @pytest.mark.slow
