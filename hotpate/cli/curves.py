@@ -9,7 +9,7 @@ from hotpate.tools.curves.api import EPSILONS, TASKS, curves
 
 _ARGUMENTS = (
     *("data", "probs", "task", "out", "save_probs", "draws", "thresholds", "epsilons", "length"),
-    *("prefixes", "common", "aggregators"),
+    *("population", "prefixes", "common", "aggregators"),
 )
 _REWORDED = {
     "teachers": "how many teachers vote (default: up to 256, or 10,000 ideal ones)",
@@ -79,6 +79,13 @@ def register(commands: Commands) -> None:
         type=int,
         metavar="N",
         help="the length, in tokens, of the text whose fidelity is measured (default: 1,000)",
+    )
+    add(
+        "--population",
+        type=int,
+        metavar="N",
+        help="also compare hot and cold with teachers that are sampled from N in all "
+        "(default: as many as DATA holds)",
     )
     add(
         "--prefix",

@@ -64,6 +64,7 @@ def curves(
     thresholds: Sequence[int] | None = None,
     epsilons: Sequence[float] = EPSILONS,
     length: int = 1000,
+    population: int | None = None,
     prefixes: Sequence[str] | None = None,
     common: int | None = None,
     aggregators: Sequence[str | type[Mechanism]] | None = None,
@@ -92,6 +93,9 @@ def curves(
         thresholds: the vote counts at which to measure. The default spans 1 to all teachers.
         epsilons: the privacy budgets at which to measure.
         length: the length, in tokens, of the text whose fidelity is measured at each ε.
+        population: how many teachers there are in all, if those that vote here were picked at
+            random from more. Hot and cold are then also compared with sampled teachers. With
+            `data`, the default is as many teachers as it holds.
         prefixes: with `data`, the beginnings of a record after which the teachers vote. By default
             they are taken from one record that is sampled from the teachers.
         common: with Planet Z, how many numbers all teachers know (default: 20).
@@ -130,6 +134,7 @@ def curves(
         else None
     )
     length = checked("length", COUNT, length)
+    population = None if population is None else checked("population", COUNT, population)
     extra = _listed(aggregator)
     with naming_arguments(aggregator="aggregators"):
         chosen = _listed(aggregators)
@@ -148,6 +153,8 @@ def curves(
         ensemble = planet_z(settings, options.get("temperature", 1), count, seed, progress)
     else:
         ensemble = Ensemble.of(probs, layout)
+    if population is not None:
+        ensemble = ensemble.drawn_from(population)
     if save_probs is not None:
         ensemble.save(Path(save_probs))
 

@@ -3,18 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotpate.accounting.budget import Budget
 from hotpate.mechanisms.aggregators.targeted import Block
 from hotpate.mechanisms.noise import Noise
 from hotpate.teachers.backends.reductions import NO_VOTE, Floats
 from hotpate.tools.curves.draws import HOT, Draws
 from hotpate.tools.curves.ensemble import Ensemble
-from hotpate.tools.curves.points import Estimate, Point, around
+from hotpate.tools.curves.points import DISJOINT, SAMPLED, Estimate, Point, around
+from hotpate.tools.curves.population import SMALLEST_SAMPLE, best_sampling, sampled_tokens
 from hotpate.tools.curves.trials import (
+    AMPLE_EPSILON,
     Contestant,
     Trial,
     calibrated,
@@ -61,6 +66,8 @@ class Budgets:
         self._exact_votes: list[list[int]] = []
         everyone = ensemble.teachers
         self._sizes = [*sorted({everyone // by for by in _SMALLER_BY} - {0}), everyone]
+        least = min(SMALLEST_SAMPLE, everyone) if ensemble.population else math.inf
+        self._sample_sizes = [size for size in self._sizes if size >= least]
         few = min(draws, max(20, _DRAWS_FOR_SMALLER // len(ensemble.prefixes)))
         self._trials = [
             Trial(setup, draws if size == everyone else few)
@@ -68,7 +75,8 @@ class Budgets:
             for size in self._sizes
             for setup in setups(
                 contestant,
-                epsilons if size == everyone else [self.epsilon_for_sizes],
+                epsilons if size in (everyone, *self._sample_sizes) else [self.epsilon_for_sizes],
+                as_sample=size in self._sample_sizes,
                 layout=ensemble.layout,
                 teachers=size,
                 classes=ensemble.classes,
@@ -108,18 +116,62 @@ class Budgets:
             yield Point(
                 "paper", "tokens", around(paper, 0), None, self.epsilon_for_sizes, None, size
             )
+        if population := self._ensemble.population:
+            for contestant in self._contestants:
+                trials = [t for size in self._sample_sizes for t in rungs[contestant, size]]
+                for epsilon in self._epsilons:
+                    yield self._in_disjoint_cohorts(trials, contestant, epsilon, population)
+                    if contestant.can_sample:
+                        yield self._in_samples(trials, contestant, epsilon, population)
 
     def _most_tokens(self, trials: Sequence[Trial], sampler: str, **place: Any) -> Point:
         if not trials:
             return Point(sampler, "tokens", around(0, 0), **place)
-        best = max(trials, key=lambda trial: _tokens(trial, place["epsilon"], slice(None)))
-        picks = self._rng.integers(best.draws, size=(_RESAMPLES, best.draws))
-        spread = [_tokens(best, place["epsilon"], pick) for pick in picks]
-        value = _tokens(best, place["epsilon"], slice(None))
-        low, high = np.quantile(spread, [0.025, 0.975])
-        estimate = Estimate(value, min(low, value), max(high, value))
-        noise = calibrated(best.setup, place["epsilon"])[0].noise_scale
+        ways = [(trial, partial(_tokens, trial, place["epsilon"])) for trial in trials]
+        best, estimate = self._best(ways)
+        noise = calibrated(trials[best].setup, place["epsilon"])[0].noise_scale
         return Point(sampler, "tokens", estimate, noise=noise, **place)
+
+    def _in_disjoint_cohorts(
+        self, trials: Sequence[Trial], contestant: Contestant, epsilon: float, population: int
+    ) -> Point:
+        point = Point(contestant.sampler, DISJOINT, around(0, 0), None, epsilon, contestant.name)
+        if not (able := [trial for trial in trials if trial.setup.runs_at(epsilon)]):
+            return point
+
+        def tokens(trial: Trial, draws: Any) -> float:
+            return population // trial.setup.teachers * _tokens(trial, epsilon, draws)
+
+        best, estimate = self._best([(trial, partial(tokens, trial)) for trial in able])
+        setup = able[best].setup
+        noise = calibrated(setup, epsilon)[0].noise_scale
+        return replace(point, estimate=estimate, teachers=setup.teachers, noise=noise)
+
+    def _in_samples(
+        self, trials: Sequence[Trial], contestant: Contestant, epsilon: float, population: int
+    ) -> Point:
+        point = Point(contestant.sampler, SAMPLED, around(0, 0), None, epsilon, contestant.name)
+        if not trials:
+            return point
+        budget = Budget.of(epsilon, self._delta)
+        samplings = [best_sampling(trial, population, budget) for trial in trials]
+        best, estimate = self._best(
+            [(t, partial(sampled_tokens, t, s)) for t, s in zip(trials, samplings, strict=True)]
+        )
+        setup, cap = trials[best].setup, samplings[best].block_rho
+        noise = calibrated(setup, AMPLE_EPSILON)[0].noise_scale
+        return replace(
+            point, estimate=estimate, teachers=setup.teachers, noise=noise, block_rho=cap
+        )
+
+    def _best(self, ways: Sequence[tuple[Trial, Callable[[Any], float]]]) -> tuple[int, Estimate]:
+        """Which way buys the most tokens, and how many. Each counts them from some of its draws."""
+        values = [tokens(slice(None)) for _, tokens in ways]
+        best = int(np.argmax(values))
+        (trial, tokens), value = ways[best], values[best]
+        picks = self._rng.integers(trial.draws, size=(_RESAMPLES, trial.draws))
+        low, high = np.quantile(list(map(tokens, picks)), [0.025, 0.975])
+        return best, Estimate(value, min(low, value), max(high, value))
 
     def _truest_text(self, trials: Sequence[Trial], sampler: str, **place: Any) -> Iterator[Point]:
         public, epsilon = np.array(self._public_votes), place["epsilon"]

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,7 @@ class Ensemble:
     tokens: Sequence[str] | None = None
     layout: Layout = "pooled"
     is_from_private_data: bool = True
+    population: int | None = None  # if these teachers were picked at random from so many more
 
     @property
     def teachers(self) -> int:
@@ -52,6 +53,13 @@ class Ensemble:
 
     def name_of(self, token: int) -> str:
         return str(token) if self.tokens is None else self.tokens[token]
+
+    def drawn_from(self, population: int) -> Self:
+        if population <= self.teachers:
+            raise SettingsError(
+                f"--population must be above the {self.teachers:,} teachers that vote"
+            )
+        return replace(self, population=population)
 
     @classmethod
     def of(cls, probs: Any, layout: Layout | None) -> Self:
@@ -82,6 +90,7 @@ class Ensemble:
             "tokens": self.tokens,
             "layout": self.layout,
             "is_from_private_data": self.is_from_private_data,
+            "population": self.population,
         }
         for file in (path, _notes_path(path)):
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -115,8 +124,13 @@ def _mapped(path: Path) -> Any:
 def _read_notes(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
     try:
         notes: dict[str, Any] = json.loads(read_text(path))
-        notes["public"] = np.array(notes["public"])
-        if notes["public"].shape == (len(notes["prefixes"]), len(notes["tokens"])) == shape[1:]:
+        if notes["public"] is None:  # saved from a bare array, which may have no axis of prefixes
+            fits = (len(notes["prefixes"]),) == (shape[1:-1] or (1,))
+        else:
+            notes["public"] = np.array(notes["public"])
+            sizes = (len(notes["prefixes"]), len(notes["tokens"]))
+            fits = notes["public"].shape == sizes == shape[1:]
+        if fits:
             return notes
     except (KeyError, TypeError, ValueError):
         pass

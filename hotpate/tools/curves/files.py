@@ -24,7 +24,7 @@ def write_files(study: Study, out: Path) -> None:
         # With no token to list, the warning must still be there.
         return to_csv([*columns, "warning"], marked or [{"warning": warning}] * bool(warning), mark)
 
-    drawn = figures(study.points, warning)
+    drawn = figures(study.points, ensemble, warning)
     content = {
         "curves.csv": table(rows[0], rows, mark=False),
         "tokens.csv": table(_TOKEN_COLUMNS, study.token_rows(), mark=True),
@@ -39,6 +39,7 @@ def write_files(study: Study, out: Path) -> None:
         warning=warning,
         plots={name: content[f"{name}.svg"] for name in drawn},
         teachers=ensemble.teachers,
+        population=ensemble.population,
         classes=ensemble.classes,
         layout=ensemble.layout,
         prefixes=ensemble.prefixes,

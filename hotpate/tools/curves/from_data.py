@@ -63,13 +63,15 @@ def from_data(
                 progress.advance(len(prompts[some]))
         uncut = settings.but(min_p=0)  # a prior must leave every token a chance
         priors = np.concatenate([voted_on(model, uncut, public, public, s) for s in stems])
-        texts = prefixes or [model.format.parse(stem) for stem in stems]
+        pieces = model.vocabulary.pieces  # `parse` would drop a stem's unfinished sentence
+        texts = prefixes or ["".join(pieces[token] for token in stem).strip() for stem in stems]
         return Ensemble(
             lambda: probs[:, : len(stems)],
             texts,
             priors,
-            model.vocabulary.pieces,
+            pieces,
             settings.aggregation.layout,
+            population=len(units) // pool if len(units) // pool > count else None,
         )
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from hotpate.tools.curves.draws import COLD, HOT, SCORES
-from hotpate.tools.curves.points import Point
+from hotpate.tools.curves.ensemble import Ensemble
+from hotpate.tools.curves.points import DISJOINT, SAMPLED, Point
 from hotpate.tools.curves.thresholds import BEST_OF
 from hotpate.tools.pages import new_figure
 
@@ -133,6 +134,41 @@ def _teachers(figure: Figure, points: Sequence[Point]) -> None:
     figure.legend(loc="outside right center", frameon=False)
 
 
+def _best_at_each_epsilon(points: Sequence[Point], sampler: str, metric: str) -> list[Point]:
+    found = _select(points, sampler=sampler, metric=metric)
+    epsilons = dict.fromkeys(point.epsilon for point in found)
+    return [max(_select(found, epsilon=e), key=lambda p: p.estimate.value) for e in epsilons]
+
+
+def _sampling(figure: Figure, points: Sequence[Point], ensemble: Ensemble) -> None:
+    tokens, lead = figure.subplots(1, 2, width_ratios=(3, 2))
+    epsilons = sorted({point.epsilon for point in points if point.epsilon})
+    ways = ((SAMPLED, "sampled", "-", "o"), (DISJOINT, "disjoint cohorts", "--", "s"))
+    for metric, way, line, marker in ways:
+        style: dict[str, Any] = {"linestyle": line, "marker": marker}
+        hot, cold = curves = [_best_at_each_epsilon(points, side, metric) for side in _SIDES]
+        for curve, (name, colour) in zip(curves, _SIDES.values(), strict=True):
+            _curve(tokens, curve, "epsilon", 1, color=colour, label=f"{name}, {way}", **style)
+        ratios = {
+            ours.epsilon: ours.estimate.value / theirs.estimate.value
+            for ours, theirs in zip(hot, cold, strict=False)
+            if min(ours.estimate.value, theirs.estimate.value) >= 1
+        }
+        shown = [ratios.get(epsilon, np.nan) for epsilon in epsilons]
+        lead.plot(epsilons, shown, color="#444", markersize=4, label=way, **style)
+    title = f"Tokens from {ensemble.population:,} teachers, up to {ensemble.teachers:,} at a time"
+    for axes, heading in ((tokens, title), (lead, "Hot's tokens for each of cold's")):
+        _label_axes(axes, heading, "ε (← more private)", epsilons, log_y=True)
+        axes.set_xticks(epsilons)
+        axes.legend(frameon=False)
+    lead.yaxis.set_major_formatter(_PLAIN)
+    lead.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    figure.supxlabel(
+        "Each point takes that side's best aggregator, noise, number of teachers and block cap.",
+        fontsize=9,
+    )
+
+
 _FIGURES: dict[str, tuple[Callable[[Figure, Sequence[Point]], None], float, float]] = {
     "thresholds": (_thresholds, 10, 6.6),
     "agreement": (_agreement, 10, 3),
@@ -141,9 +177,12 @@ _FIGURES: dict[str, tuple[Callable[[Figure, Sequence[Point]], None], float, floa
 }
 
 
-def figures(points: Sequence[Point], warning: str | None) -> dict[str, Figure]:
+def figures(points: Sequence[Point], ensemble: Ensemble, warning: str | None) -> dict[str, Figure]:
     result = {}
     for name, (draw, width, height) in _FIGURES.items():
         result[name] = new_figure(width, height, warning)
         draw(result[name], points)
+    if ensemble.population:
+        result["sampling"] = new_figure(10, 4.4, warning)
+        _sampling(result["sampling"], points, ensemble)
     return result

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Z = 1.96
+DISJOINT, SAMPLED = "tokens_disjoint", "tokens_sampled"  # the metrics for a whole population
 
 
 class Estimate(NamedTuple):
@@ -27,6 +28,7 @@ class Point:
     teachers: int | None = None
     noise: float | None = None
     prefix: str | None = None
+    block_rho: float | None = None
 
     def row(self) -> dict[str, Any]:
         return {
@@ -39,6 +41,7 @@ class Point:
             "teachers": self.teachers,
             "noise": self.noise and float(f"{self.noise:.4g}"),
             "prefix": self.prefix,
+            "block_rho": self.block_rho and float(f"{self.block_rho:.4g}"),
         }
 
 

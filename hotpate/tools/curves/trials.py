@@ -28,6 +28,7 @@ from hotpate.tools.meter import Meter
 # Each aggregator is tried with its default noise or threshold divided by each of these.
 # Cold votes can need a far lower threshold, and would otherwise seem to buy nothing at any ε.
 QUIETER = (1, 3, 9, 27)
+AMPLE_EPSILON = 1e4  # pays for an attempt at any of those
 
 
 class Contestant(NamedTuple):
@@ -37,6 +38,11 @@ class Contestant(NamedTuple):
     @property
     def name(self) -> str:
         return name_of(self.kind)
+
+    @property
+    def can_sample(self) -> bool:
+        """It must cost ρ alone, and have the same noise under any cap, as built-in ones do."""
+        return is_built_in(self.kind) and not self.kind.spends_delta
 
 
 def contestants(
@@ -98,14 +104,21 @@ class Setup:
         return self.epsilon in (None, epsilon) and bool(calibrated(self, epsilon)[1])
 
 
-def setups(contestant: Contestant, epsilons: Sequence[float], **ensemble: Any) -> Iterator[Setup]:
-    """A built-in aggregator's noise here is the same at every ε, so one trial serves them all."""
+def setups(
+    contestant: Contestant, epsilons: Sequence[float], as_sample: bool, **ensemble: Any
+) -> Iterator[Setup]:
+    """A built-in aggregator's noise here is the same at every ε, so one trial serves them all.
+
+    A setup that no ε pays for is kept only `as_sample`, since a sample's attempts cost less.
+    """
     kind = contestant.kind
     for quieter in QUIETER if {"sigma", "threshold", "clip"} & set(kind.options) else QUIETER[:1]:
         for epsilon in [None] if is_built_in(kind) else epsilons:
             setup = Setup(contestant, quieter=quieter, epsilon=epsilon, **ensemble)
             if setup.runs_at(epsilon or max(epsilons)):
                 yield setup
+            elif as_sample and contestant.can_sample and setup.runs_at(AMPLE_EPSILON):
+                yield replace(setup, epsilon=AMPLE_EPSILON)
 
 
 @cache
