@@ -90,6 +90,7 @@ class Steering:
         return Step(
             vote=with_randomness(Vote(scale, bias, min_p), self.sampler, gumbel, self.noise),
             prior=self._prior.scores(cohort.label, draft.tokens, public + mask, gumbel, is_kept),
+            position=len(draft.tokens),
             log_public=public,
             mask=mask,
             temperature=options.temperature,

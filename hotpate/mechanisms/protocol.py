@@ -28,6 +28,7 @@ class Step:
     has_teachers: bool = False  # earlier votes were too strong to come from an empty cohort
     expected_tokens: float = math.inf  # an estimate of the tokens that the session has left
     typical_tokens: float = math.inf  # the mean length of the run's finished records
+    position: float = math.inf  # how many tokens the record has so far
     vote: Vote | None = None  # the default request, built from the run's sampling options
     log_public: Floats | None = None  # the public prompt's log-probabilities at the temperature
     mask: Floats | None = None  # add it to scores: −inf bars a token, and a penalty avoids repeats

@@ -30,6 +30,7 @@ from hotpate.teachers.backends.reductions import (
     ClippedSum,
     Floats,
     ScoreSum,
+    log_softmax,
     max_logit_gap,
     passes_min_p,
 )
@@ -40,6 +41,9 @@ WIDEST_CLIP = 12.0  # spare steps widen the clip up to this
 # is centred this fraction of the clip above 0. Shifting all scores alike changes no draw.
 LIFT = 0.4
 _SHORT_RECORD = 16  # tokens
+# Records start with many different names, so a low temperature leaves only a generic start, such as
+# "The company". These first tokens are drawn at a temperature that is so many times as high.
+_OPENING_TOKENS, _OPENING_HEAT = 3, 4 / 3
 
 
 def draw_cost(clip: float, teachers: int, sensitivity: int) -> Fraction:
@@ -91,14 +95,12 @@ class BlendSession(Session):
 
     def request(self, step: Step) -> ClippedSum:
         """Spare steps are spread evenly over the tokens to come."""
-        assert step.log_public is not None
         clip, even = self._mechanism.clip, self._steps.left / max(1, step.expected_tokens)
         steps = int(min(1 + step.spare_attempts, even + 0.5, (WIDEST_CLIP / clip) ** 2))
         if steps > 1:
             clip *= math.sqrt(steps) * (1 - 1e-12)
-        weight = _weight(step)
-        baseline = step.log_public + LIFT * clip / weight
-        return ClippedSum(1 / step.temperature, baseline, weight, clip)
+        weight, (temperature, log_public) = _weight(step), _tempered(step)
+        return ClippedSum(1 / temperature, log_public + LIFT * clip / weight, weight, clip)
 
     def release(self, result: ScoreSum, step: Step) -> Answer:
         steps = math.ceil((Fraction(result.clip) / Fraction(self._mechanism.clip)) ** 2)
@@ -117,9 +119,16 @@ def _weight(step: Step) -> float:
     return step.guidance + shortness * max(0, step.guidance - 1)
 
 
-def _public_scores(step: Step) -> Floats:
+def _tempered(step: Step) -> tuple[float, Floats]:
+    """This token's temperature, and the public prompt's log-probabilities at it."""
     assert step.log_public is not None
-    mask = np.zeros(len(step.log_public)) if step.mask is None else step.mask
-    gap = max_logit_gap(step.vote.min_p if step.vote else 0) / step.temperature
-    is_kept = passes_min_p(step.log_public, mask, gap)
-    return np.where(is_kept, step.log_public + mask, -np.inf)
+    if step.position >= _OPENING_TOKENS:
+        return step.temperature, step.log_public
+    return _OPENING_HEAT * step.temperature, log_softmax(step.log_public, 1 / _OPENING_HEAT)
+
+
+def _public_scores(step: Step) -> Floats:
+    temperature, log_public = _tempered(step)
+    mask = np.zeros(len(log_public)) if step.mask is None else step.mask
+    gap = max_logit_gap(step.vote.min_p if step.vote else 0) / temperature
+    return np.where(passes_min_p(log_public, mask, gap), log_public + mask, -np.inf)
