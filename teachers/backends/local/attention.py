@@ -5,9 +5,11 @@ lists the cells of its text in order. So its result does not depend on where tho
 what else is cached.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -15,23 +17,42 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from . import kernels
+from . import attention_kernels
+from .kernels import Array
 from .row_wise import row_wise
+from .vectors import LANES, padded
 
 # For each layer, keys and values as [cells, 2, key heads, head size].
 Cache = dict[int, Tensor]
 
+_BFLOAT16_BITS = torch.int16  # NumPy has no bfloat16
 _NO_WINDOW = 2**31
 _LEAST_WIDTH = 32
 _CELLS_PER_TILE = 2**15
 
 
-@dataclass(frozen=True, eq=False)
 class Shared:
     """The keys and values of the `length` tokens that come before a row's own."""
 
-    cache: Cache
-    length: int
+    def __init__(self, cache: Cache, length: int, device: torch.device) -> None:
+        self.length = length
+        self.layers: dict[int, tuple[Any, Any]] = {}
+        for layer, stored in cache.items():
+            cells = stored.view(torch.bfloat16) if stored.dtype == _BFLOAT16_BITS else stored
+            keys, values = cells[:length].float().permute(1, 2, 0, 3)
+            in_panels = uses_kernels(device)
+            self.layers[layer] = (
+                (_panels(keys.mT), _panels(values)) if in_panels else (keys, values)
+            )
+        self.nbytes = sum(part.nbytes for parts in self.layers.values() for part in parts)
+
+
+def _panels(matrices: Tensor) -> Array:
+    """From [key heads, rows, columns] to [key heads, columns / LANES, rows, LANES]."""
+    key_heads, rows, columns = matrices.shape
+    whole = torch.nn.functional.pad(matrices, (0, -columns % LANES))
+    panels = whole.reshape(key_heads, rows, padded(columns) // LANES, LANES)
+    return panels.transpose(1, 2).contiguous().numpy()
 
 
 @dataclass(frozen=True)
@@ -46,107 +67,112 @@ class Segment:
     lengths: NDArray[np.int64]
 
 
-class Pass:
+class Pass(ABC):
     """Segments that go through the model together."""
 
     def __init__(self, segments: Sequence[Segment], device: torch.device) -> None:
-        self._segments, self._sizes = segments, [len(segment.tokens) for segment in segments]
-        self._portable = None if uses_kernels(device) else [_Tiles(s, device) for s in segments]
+        self._segments = segments
+        ends = list(accumulate(len(segment.tokens) for segment in segments))
+        self._rows = list(map(slice, [0, *ends], ends))
         tokens = np.concatenate([segment.tokens for segment in segments])
         positions = np.concatenate([s.shared.length + s.lengths - 1 for s in segments])
         self.tokens, self.positions = (torch.from_numpy(a).to(device) for a in (tokens, positions))
-        runs = groupby(segments, key=lambda segment: segment.shared)
-        self._starts, self._start_sizes = zip(
-            *((shared, sum(len(s.tokens) for s in run)) for shared, run in runs), strict=True
-        )
 
+    @abstractmethod
     def attend(
         self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
     ) -> Tensor:
         """From [rows, query, key and value heads, head size] to [rows, query heads, head size]."""
-        dtype = heads.dtype
-        if self._portable is None:
-            heads = heads.float()
-        by_start = (tensor.split(self._start_sizes) for tensor in (heads, self.positions))
-        attended = (
-            self._attend_shared(shared, layer, rows, positions, key_heads, scale, window)
-            for shared, rows, positions in zip(self._starts, *by_start, strict=True)
-        )
-        out, log_weights = map(torch.cat, zip(*attended, strict=True))
-        parts = zip(
-            *(tensor.split(self._sizes) for tensor in (heads, out, log_weights)), strict=True
-        )
-        for index, (segment, rows) in enumerate(zip(self._segments, parts, strict=True)):
-            if layer not in segment.cache:
-                segment.cache[layer] = heads.new_empty(segment.size, 2, key_heads, heads.shape[2])
-            cache, limits = segment.cache[layer], (window or _NO_WINDOW, scale)
-            if self._portable is None:
-                row_heads, *results = (tensor.numpy() for tensor in rows)
-                where = (cache.numpy(), segment.cells, segment.lengths)
-                kernels.attend_own(row_heads, *where, *limits, *results)
-            else:
-                self._portable[index].attend_own(cache, *limits, *rows)
-        return out.to(dtype)
-
-    def _attend_shared(
-        self,
-        shared: Shared,
-        layer: int,
-        heads: Tensor,
-        positions: Tensor,
-        key_heads: int,
-        scale: float,
-        window: int | None,
-    ) -> tuple[Tensor, Tensor]:
-        """Attend over the shared start. Returns the output and the scores' log-sum-exp."""
-        query_heads = heads.shape[1] - 2 * key_heads
-        if not shared.length:
-            out = heads.new_zeros(len(heads), query_heads, heads.shape[2], dtype=torch.float32)
-            return out, out.new_full(out.shape[:2], -torch.inf)
-        keys, values = shared.cache[layer].float().permute(1, 2, 0, 3)[:, None]
-        attention = _flash_attention if self._portable is None else _plain_attention
-
-        def kernel(rows: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
-            mask = None
-            if window is not None:
-                places = torch.arange(shared.length, device=rows.device)
-                # Finite, since a softmax over nothing but −inf is NaN.
-                mask = (places <= positions[:, None] - window) * (torch.finfo().min / 4)
-            query = rows[:, :query_heads].float().transpose(0, 1)[None]
-            results = attention(query, keys, values, mask, scale)
-            return tuple(result[0].transpose(0, 1).contiguous() for result in results)
-
-        shapes = (attention, keys.shape, window)
-        out, log_weights = row_wise(kernel, shapes, heads, positions)
-        return out, log_weights
 
 
 def uses_kernels(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
-def _flash_attention(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
-) -> tuple[Tensor, Tensor]:
-    """The kernel behind scaled_dot_product_attention. Called directly, it gives the log-sum too."""
-    both: tuple[Tensor, Tensor] = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-        query, keys, values, attn_mask=mask, scale=scale
-    )
-    return both
+def make_pass(segments: Sequence[Segment], device: torch.device, is_int8: bool) -> Pass:
+    """Beside int8's own rounding, little is lost by caching in bfloat16, at half the bytes."""
+    if uses_kernels(device):
+        return KernelPass(segments, _BFLOAT16_BITS if is_int8 else torch.float32)
+    return PortablePass(segments, device)
 
 
-def _plain_attention(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
-) -> tuple[Tensor, Tensor]:
-    scores = (query.unflatten(1, (keys.shape[1], -1)) @ keys[:, :, None].mT).mul_(scale)
-    if mask is not None:
-        scores += mask
-    out = scores.softmax(dim=-1) @ values[:, :, None]
-    return out.flatten(1, 2), scores.logsumexp(dim=-1).flatten(1, 2)
+class KernelPass(Pass):
+    def __init__(self, segments: Sequence[Segment], cache_dtype: torch.dtype) -> None:
+        super().__init__(segments, torch.device("cpu"))
+        self._cache_dtype = cache_dtype
+
+    def attend(
+        self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
+    ) -> Tensor:
+        out = self.attend_arrays(layer, heads.float().numpy(), key_heads, scale, window)
+        return torch.from_numpy(out).to(heads.dtype)
+
+    def attend_arrays(
+        self, layer: int, heads: Array, key_heads: int, scale: float, window: int | None
+    ) -> Array:
+        count, all_heads, size = heads.shape
+        if size % LANES:
+            heads = np.pad(heads, [(0, 0), (0, 0), (0, -size % LANES)])
+        out = np.empty((count, all_heads - 2 * key_heads, padded(size)), np.float32)
+        nothing = (np.empty((key_heads, 0, 0, LANES), np.float32),) * 2
+        options = (window or _NO_WINDOW, scale, torch.get_num_threads())
+        for segment, rows in zip(self._segments, self._rows, strict=True):
+            if layer not in segment.cache:
+                shape = (segment.size, 2, key_heads, padded(size))
+                segment.cache[layer] = torch.empty(shape, dtype=self._cache_dtype)
+            keys, values = segment.shared.layers.get(layer, nothing)
+            cells = (segment.cache[layer].numpy(), segment.cells, segment.lengths)
+            attention_kernels.attend(heads[rows], keys, values, *cells, *options, out[rows])
+        return np.ascontiguousarray(out[..., :size])
+
+
+class PortablePass(Pass):
+    """In torch, for any device."""
+
+    def __init__(self, segments: Sequence[Segment], device: torch.device) -> None:
+        super().__init__(segments, device)
+        self._tiles = [_Tiles(segment, device) for segment in segments]
+        self._starts = []  # each with the rows of the adjacent segments that follow it
+        for shared, run in groupby(range(len(segments)), lambda index: segments[index].shared):
+            rows = [self._rows[index] for index in run]
+            self._starts.append((shared, slice(rows[0].start, rows[-1].stop)))
+
+    def attend(
+        self, layer: int, heads: Tensor, key_heads: int, scale: float, window: int | None
+    ) -> Tensor:
+        query = heads[:, : heads.shape[1] - 2 * key_heads]
+        out = query.new_zeros(query.shape, dtype=torch.float32)
+        log_weights = out.new_full(out.shape[:2], -torch.inf)
+        for shared, rows in self._starts:
+            if shared.length:
+                keys, values = shared.layers[layer]
+                kernel = partial(_attend_shared, keys, values, scale, window)
+                shapes, inputs = ("shared", keys.shape, window), (query[rows], self.positions[rows])
+                out[rows], log_weights[rows] = row_wise(kernel, shapes, *inputs)
+        for segment, tiles, rows in zip(self._segments, self._tiles, self._rows, strict=True):
+            if layer not in segment.cache:
+                segment.cache[layer] = heads.new_empty(segment.size, 2, key_heads, heads.shape[2])
+            arrays = (heads[rows], out[rows], log_weights[rows])
+            tiles.attend_own(segment.cache[layer], window or _NO_WINDOW, scale, *arrays)
+        return out.to(heads.dtype)
+
+
+def _attend_shared(
+    keys: Tensor, values: Tensor, scale: float, window: int | None, query: Tensor, positions: Tensor
+) -> tuple[Tensor, ...]:
+    """The attention over the shared start, and its scores' log-sum-exp."""
+    grouped = query.contiguous().float().transpose(0, 1).unflatten(0, (len(keys), -1))
+    scores = (grouped @ keys[:, None].mT).mul_(scale)
+    if window is not None:
+        places = torch.arange(keys.shape[1], device=keys.device)
+        # Finite, since a softmax over nothing but −inf is NaN.
+        scores += (places <= positions[:, None] - window) * (torch.finfo().min / 4)
+    results = scores.softmax(dim=-1) @ values[:, None], scores.logsumexp(dim=-1)
+    return tuple(result.flatten(0, 1).transpose(0, 1) for result in results)
 
 
 class _Tiles:
-    """`kernels.attend_own` in torch, for any device.
+    """Stores each row's key and value, and joins the attention over its cells to that in `out`.
 
     A row is padded to a width that depends only on its length, and runs in a tile whose shape
     depends only on that width. So other rows cannot change its rounding.

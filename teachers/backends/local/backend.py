@@ -53,8 +53,8 @@ class TransformersBackend(ConfigInfo):
         is_fast, floats = fast_path.supports(model), str(model.dtype).removeprefix("torch.")
         if calibration is not None and not supports_int8(model):
             raise InputError(
-                "int8 needs an x86 CPU, and an unquantized model of even widths that takes the "
-                "fast path; use --dtype float32"
+                "int8 needs an x86 CPU, and an unquantized model that takes the fast path; "
+                "use --dtype float32"
             )
         self.dtype: str | None = floats if calibration is None else "int8"
         self._path: ModelPath = (

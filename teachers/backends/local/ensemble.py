@@ -58,7 +58,7 @@ class TorchEnsemble:
         memory_limit: int,
     ) -> None:
         self.size = len(own_tokens)
-        self._path, self._start, self._own_tokens = path, start, own_tokens
+        self._path, self.start, self._own_tokens = path, start, own_tokens
         self._reserved = min(max_tokens + 1, _MOST_RESERVED)
         self.divide(memory_limit)
 
@@ -68,9 +68,9 @@ class TorchEnsemble:
         self._slots = 0  # in each cache, for the tokens of records under way
         self._batches: list[list[int]] = []
         lengths = [len(tokens) for tokens in self._own_tokens]
-        for batch in self._start.batches(lengths):
+        for batch in self.start.batches(lengths):
             # Keep chunks small, so that recomputing one leaves room for the others to stay cached.
-            size = sum(self._start.teacher_bytes(lengths[at] + _LEAST_GROWTH) for at in batch)
+            size = sum(self.start.teacher_bytes(lengths[at] + _LEAST_GROWTH) for at in batch)
             rows = math.ceil(len(batch) / max(1, math.ceil(16 * size / memory_limit)))
             self._batches += [batch[first : first + rows] for first in range(0, len(batch), rows)]
         self._mean_lengths = [
@@ -91,7 +91,7 @@ class TorchEnsemble:
 
     def chunk_bytes(self, slots: int) -> list[int]:
         pairs = zip(self._batches, self._mean_lengths, strict=True)
-        return [len(batch) * self._start.teacher_bytes(length + slots) for batch, length in pairs]
+        return [len(batch) * self.start.teacher_bytes(length + slots) for batch, length in pairs]
 
     @property
     def nbytes(self) -> int:
@@ -113,7 +113,7 @@ class TorchEnsemble:
         return [(chunk, prefixes, self._slots) for chunk in self._resident]
 
     def _chunk(self, batch: Sequence[int], kept: KeptPrompts | None = None) -> Any:
-        return self._start.chunk([self._own_tokens[at] for at in batch], self._slots, kept)
+        return self.start.chunk([self._own_tokens[at] for at in batch], self._slots, kept)
 
     def states(self, prefixes: Sequence[Prefix]) -> Iterator[tuple[list[int], Tensor]]:
         """Each chunk's teachers, with their states as [prefixes, teachers, width]."""

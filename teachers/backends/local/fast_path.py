@@ -4,8 +4,8 @@ Several records advance over one copy of each teacher's cache, and what they hav
 as an opening or a retry, goes through the model once.
 
 It is batch-invariant: a teacher's logits are the same bits whatever other teachers, records, chunks
-and passes there are. Each operation either computes a row by itself (kernels.py, integer products,
-and torch's exactly rounded + and ×), or goes through row_wise.py.
+and passes there are. Each operation either computes a row by itself (Numba's kernels, integer
+products, and torch's exactly rounded + and ×), or goes through row_wise.py.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...prompts.tokens import Tokens
-from .attention import Cache, Pass, Segment, Shared
+from .attention import Cache, Segment, Shared, make_pass
 from .ensemble import Work
 from .kept import KeptPrompts
 from .kernels import match_torch_threads
@@ -52,7 +52,7 @@ class FastPath:
     shares_records = True
 
     def __init__(self, model: Any, context_length: int, calibration: Tokens | None = None) -> None:
-        self.device = model.device
+        self.device, self._is_int8 = model.device, calibration is not None
         # On a CPU, a pass's tensors should stay in the processor's cache. A GPU wants few calls.
         self.pass_tokens, tile = (768, 2048) if self.device.type == "cpu" else (8192, 16384)
         self.chunk_rows = 256 if self.device.type == "cpu" else 4096
@@ -78,11 +78,11 @@ class FastPath:
         together: list[Segment] = []
         for segment in segments:
             if sum(len(part.tokens) for part in (*together, segment)) > self.pass_tokens:
-                yield self._layers(Pass(together, self.device))
+                yield self._layers(make_pass(together, self.device, self._is_int8))
                 together = []
             together.append(segment)
         if together:
-            yield self._layers(Pass(together, self.device))
+            yield self._layers(make_pass(together, self.device, self._is_int8))
 
     def advance(self, work: Sequence[Work]) -> list[list[Node]]:
         """For each chunk, the nodes of its prefixes, with their states."""
@@ -106,13 +106,13 @@ class SharedStart:
 
     def __init__(self, path: FastPath, tokens: Tokens) -> None:
         self.path, self._tokens = path, tuple(tokens)
-        self.shared = Shared({}, 0)
+        self.shared = Shared({}, 0, path.device)
         # A chunk holds back its prompts' last token, so one more is added. With no shared
         # start, a stand-in token still shows how large a token's keys and values are.
         cache = self.chunk([[*(tokens or [0]), 0]], slots=0, kept=None).cache
-        self.shared = Shared(cache, len(tokens))
+        self.shared = Shared(cache, len(tokens), path.device)
         self._token_bytes = sum(layer[0].nbytes for layer in cache.values())
-        self.nbytes = sum(layer.nbytes for layer in cache.values())
+        self.nbytes = self.shared.nbytes
 
     def teacher_bytes(self, own_tokens: int) -> int:
         return own_tokens * self._token_bytes
@@ -173,7 +173,7 @@ class Chunk:
 
     def restore_prompt(self, teacher: int, copy: Tensor) -> None:
         first = self._firsts[teacher]
-        for layer, cells in zip(self.start.shared.cache, copy, strict=True):
+        for layer, cells in zip(self.start.shared.layers, copy, strict=True):
             if layer not in self.cache:
                 self.cache[layer] = cells.new_empty(self._cells, *cells.shape[1:])
             self.cache[layer][first : first + len(cells)] = cells

@@ -2,11 +2,12 @@
 
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import kernels
-from .attention import Pass, uses_kernels
+from .attention import KernelPass, Pass, uses_kernels
 from .linear import Linear
 from .model_layers import RopeTable
 
@@ -56,6 +57,7 @@ class MergedLayers:
         self._rope = RopeTable(base.rotary_emb, context_length)
         self._epsilon, self._key_heads = float(config.rms_norm_eps), config.num_key_value_heads
         self._rotated_heads = config.num_attention_heads + self._key_heads
+        self._hidden_width = config.intermediate_size
         self._blocks = []
         while base.layers:  # one at a time, so that the weights are never held twice
             self._blocks.append(_Block(base.layers.pop(0), config))
@@ -63,22 +65,24 @@ class MergedLayers:
         self.linears = [part for part in parts if isinstance(part, Linear)]
 
     def __call__(self, rows: Pass) -> Tensor:
-        update = self._embed(rows.tokens)
-        states, normed = torch.zeros_like(update), torch.empty_like(update)
-        cos, sin = (table[0].numpy() for table in self._rope(update, rows.positions[None]))
-
-        def add_and_normalise(update: Tensor) -> Tensor:
-            kernels.add_and_normalise(states.numpy(), update.numpy(), self._epsilon, normed.numpy())
-            return normed
-
+        assert isinstance(rows, KernelPass)
+        embedded, count = self._embed(rows.tokens), len(rows.tokens)
+        cos, sin = (table[0].numpy() for table in self._rope(embedded, rows.positions[None]))
+        update = embedded.numpy(), np.ones(count, np.float32)
+        states, normed = np.zeros_like(update[0]), np.empty_like(update[0])
+        heads = np.empty((count, self._rotated_heads + self._key_heads, cos.shape[1]), np.float32)
+        hidden = np.empty((count, self._hidden_width), np.float32)
         for number, block in enumerate(self._blocks):
-            heads = block.qkv_proj(add_and_normalise(update))
-            heads = heads.unflatten(1, (self._rotated_heads + self._key_heads, -1))
-            kernels.apply_rope(heads.numpy(), self._rotated_heads, cos, sin)
-            attended = rows.attend(number, heads, self._key_heads, block.scale, block.window)
-            update = block.o_proj(attended.flatten(1))
-            gate_and_up = block.gate_up_proj(add_and_normalise(update)).unflatten(1, (2, -1))
-            hidden = torch.empty(len(states), gate_and_up.shape[2])
-            kernels.swiglu(gate_and_up.numpy(), hidden.numpy())
-            update = block.down_proj(hidden)
-        return add_and_normalise(update) * self._last_weights
+            kernels.add_and_normalise(states, *update, self._epsilon, normed)
+            plain, scales = block.qkv_proj.unscaled(normed)
+            kernels.apply_rope(
+                plain.reshape(heads.shape), scales, cos, sin, self._rotated_heads, heads
+            )
+            attended = rows.attend_arrays(number, heads, self._key_heads, block.scale, block.window)
+            update = block.o_proj.unscaled(attended.reshape(count, -1))
+            kernels.add_and_normalise(states, *update, self._epsilon, normed)
+            gate_and_up, scales = block.gate_up_proj.unscaled(normed)
+            kernels.swiglu(gate_and_up.reshape(count, 2, -1), scales, hidden)
+            update = block.down_proj.unscaled(hidden)
+        kernels.add_and_normalise(states, *update, self._epsilon, normed)
+        return torch.from_numpy(normed) * self._last_weights

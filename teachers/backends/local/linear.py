@@ -4,12 +4,14 @@ import platform
 from collections.abc import Iterator
 from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from . import kernels
+from .kernels import Array
 from .row_wise import row_wise
+from .vectors import padded
 
 _SMOOTHING_FLOOR = 0.1  # of the mean, so that a column that the calibration missed is not blown up
 
@@ -43,6 +45,12 @@ class Linear(nn.Module):
         if self._weight is not None:
             self._typical = nn.functional.normalize(rows.float()).square().mean(dim=0).sqrt()
         return self._products(rows.contiguous())
+
+    def unscaled(self, rows: Array) -> tuple[Array, Array]:
+        """The result on a CPU, and the scales by which a kernel is to multiply its rows."""
+        if isinstance(self._products, _Int8) and self._bias is None:
+            return self._products.unscaled(rows)
+        return self.forward(torch.from_numpy(rows)).numpy(), np.ones(len(rows), np.float32)
 
     def forward(self, rows: Tensor) -> Tensor:
         (result,) = self.tiles(rows.flatten(0, -2))
@@ -79,16 +87,20 @@ class _Int8:
     def __init__(self, weight: Tensor, bias: Tensor | None, tile: int, typical: Tensor) -> None:
         in_weights = nn.functional.normalize(weight).norm(dim=0).clamp_(min=1e-6)
         in_rows = typical + _SMOOTHING_FLOOR * typical.mean().clamp(min=1e-6)
-        self._bias, self._factors = bias, (in_weights / in_rows).sqrt_()
-        whole, scales = _quantized(weight.contiguous(), 1 / self._factors, _weight_limit())
-        signed = whole.sub_(128).view(torch.int8)
-        self._tiles = list(map(_IntegerProduct, signed.split(tile), scales.split(tile)))
+        self._bias, self._factors = bias, (in_weights / in_rows).sqrt_().numpy()
+        whole, scales = _quantized(weight.contiguous().numpy(), 1 / self._factors, _weight_limit())
+        signed = whole.sub_(128).view(torch.int8).split(tile)
+        self._tiles = list(map(_IntegerProduct, signed, torch.from_numpy(scales).split(tile)))
 
     def __call__(self, rows: Tensor) -> Iterator[Tensor]:
-        whole, scales = _quantized(rows, self._factors, 127)
+        whole, scales = _quantized(rows.numpy(), self._factors, 127)
         for product in self._tiles:
-            result = product(whole).mul_(scales[:, None])
+            result = product(whole).mul_(torch.from_numpy(scales[:, None]))
             yield result if self._bias is None else result.add_(self._bias)
+
+    def unscaled(self, rows: Array) -> tuple[Array, Array]:
+        (product,), (whole, scales) = self._tiles, _quantized(rows, self._factors, 127)
+        return product(whole).numpy(), scales
 
 
 class _IntegerProduct:
@@ -100,16 +112,16 @@ class _IntegerProduct:
 
     def __call__(self, rows: Tensor) -> Tensor:
         unquantized: tuple[object, ...] = (None, 1.0, 0, torch.float32, "none", [], "")
-        result: Tensor = torch.ops.onednn.qlinear_pointwise(
+        result: Tensor = torch.ops.onednn.qlinear_pointwise.default(
             rows, 1.0, 128, *self._weight, *unquantized
         )
         return result
 
 
-def _quantized(rows: Tensor, factors: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    whole, scales = torch.empty(rows.shape, dtype=torch.uint8), torch.empty(len(rows))
-    kernels.quantize(rows.numpy(), factors.numpy(), limit, whole.numpy(), scales.numpy())
-    return whole, scales
+def _quantized(rows: Array, factors: Array, limit: int) -> tuple[Tensor, Array]:
+    whole = np.empty((len(rows), padded(rows.shape[1])), np.uint8)
+    kernels.quantize(rows, factors, limit, whole, scales := np.empty(len(rows), np.float32))
+    return torch.from_numpy(whole), scales
 
 
 @cache
@@ -124,9 +136,6 @@ def _weight_limit() -> int:
 
 
 def can_quantize(model: nn.Module) -> bool:
-    """Whether int8 can run: its kernels need an x86 CPU, and its rotation needs even widths."""
+    """Whether int8 can run: its kernels need an x86 CPU."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    widths = [module.in_features for module in model.modules() if isinstance(module, nn.Linear)]
-    widths += [module.nx for module in model.modules() if isinstance(module, Conv1D)]
-    is_able = next(model.parameters()).is_cpu and is_x86 and torch.backends.mkldnn.is_available()
-    return is_able and not any(width % 2 for width in widths)
+    return next(model.parameters()).is_cpu and is_x86 and torch.backends.mkldnn.is_available()

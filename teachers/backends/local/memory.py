@@ -2,7 +2,7 @@
 
 Public ensembles come first, then private ones. So what is computed for a public prompt, and how it
 is rounded, never depends on a private one. Among equals, those that a call asks for come first.
-Private prompts that may come back get the room that is left.
+Shared starts and private prompts that may be needed again get the room that is left.
 """
 
 import warnings
@@ -14,7 +14,7 @@ from .ensemble import ModelPath, SharedStart, TorchEnsemble, Work
 from .kept import Kept, KeptPrompts
 from .prefix_tree import Prefix
 
-_SHARE_FOR_STARTS = 1 / 4  # of the limit, for shared starts that may be needed again
+_SHARE_FOR_STARTS = 1 / 2  # the most of that room, so that some is left for prompts
 
 Asked = Mapping[TorchEnsemble, Sequence[Prefix]]
 
@@ -24,8 +24,8 @@ class Memory:
         self._path, self._limit, self._has_warned = path, limit, False
         self._starts: WeakValueDictionary[Prefix, SharedStart] = WeakValueDictionary()
         self._recent_starts: Kept[SharedStart] = Kept()
-        self._recent_starts.limit_to(int(limit * _SHARE_FOR_STARTS))
         self.prompts = KeptPrompts()
+        self._keep_within(limit)
         # Whether each ensemble is public. The most recently used come last.
         self._live: WeakKeyDictionary[TorchEnsemble, bool] = WeakKeyDictionary()
 
@@ -33,6 +33,7 @@ class Memory:
         key = tuple(shared)
         start = self._starts[key] = self._starts.get(key) or self._path.start(key)
         self._recent_starts.put(key, start)
+        self.prompts.limit_to(self._spare - self._recent_starts.nbytes)
         return start
 
     def load(self, prompts: Sequence[Tokens], shared: Tokens, max_tokens: int) -> TorchEnsemble:
@@ -48,14 +49,14 @@ class Memory:
         public = [other for other in idle if self._live[other]]
         private = [other for other in idle if not self._live[other]]
         self._live.update(dict.fromkeys(asked, is_public))
-        room = self._limit - self._recent_starts.nbytes
+        room = self._limit - sum(start.nbytes for start in {e.start for e in self._live})
         if not is_public:
             room -= sum(other.nbytes for other in public)
         counts, room = self._resize(asked, room)
         for other in public + private if is_public else private:
             other.shrink_to(room)
             room -= other.nbytes
-        self.prompts.limit_to(room)
+        self._keep_within(room)
         kept = None if is_public else self.prompts
         return [work for e, count in counts.items() for work in e.fill(count, asked[e], kept)]
 
@@ -80,17 +81,20 @@ class Memory:
             fitting -= counts[ensemble]
         return counts, room - used
 
+    def _keep_within(self, spare: int) -> None:
+        self._spare = spare
+        self._recent_starts.limit_to(int(spare * _SHARE_FOR_STARTS))
+        self.prompts.limit_to(spare - self._recent_starts.nbytes)
+
     def halve(self) -> None:
         """Empty every ensemble's caches, and go on with half the limit."""
         self._limit = max(1, self._limit // 2)
-        self._recent_starts.limit_to(int(self._limit * _SHARE_FOR_STARTS))
-        self.prompts.limit_to(0)
+        self._keep_within(0)
         for ensemble in self._live:
             ensemble.divide(self._limit)
 
     def close(self) -> None:
-        self._recent_starts.limit_to(0)
-        self.prompts = KeptPrompts()
+        self._keep_within(0)
 
 
 def _fitting(sizes: list[int], room: int) -> tuple[int, int]:

@@ -13,20 +13,37 @@ _BLOCK = 1024  # tokens whose totals stay in the processor's cache while every r
 
 
 @compiled(parallel=False)
-def _top_token(logits: Array, scale: Any, bias: Array, max_gap: Any) -> int:
-    scores, floor = np.empty(len(logits), float32), float32(-np.inf)
-    if max_gap < np.inf:
-        for i in range(len(logits)):
-            logit = logits[i]
-            scores[i] = float32(-np.inf) if bias[i] == -np.inf else logit
-        floor = largest(scores) - max_gap
+def _score(logits: Array, scale: Any, bias: Array, floor: Any, out: Array) -> Array:
     for i in range(len(logits)):
         score = logits[i] * scale + bias[i]
-        scores[i] = float32(-np.inf) if logits[i] < floor else score
-    top, token = largest(scores), int32(len(scores))
-    for i in range(len(scores)):
-        token = min(token, int32(i if scores[i] == top else len(scores)))
-    return int(token) if np.isfinite(top) else NO_VOTE
+        out[i] = float32(-np.inf) if logits[i] < floor else score
+    return out[: len(logits)]
+
+
+@compiled(parallel=False)
+def _top_token(logits: Array, scale: Any, bias: Array, max_gap: Any) -> int:
+    scores, floor = np.empty(_BLOCK, float32), float32(-np.inf)
+    for first in range(0, len(logits) if max_gap < np.inf else 0, _BLOCK):
+        some, biases = logits[first : first + _BLOCK], bias[first : first + _BLOCK]
+        for i in range(len(some)):
+            logit = some[i]
+            scores[i] = float32(-np.inf) if biases[i] == -np.inf else logit
+        best = largest(scores[: len(some)])
+        floor = max(floor, best - max_gap)
+    top, token = float32(-np.inf), NO_VOTE
+    for first in range(0, len(logits), _BLOCK):
+        some, biases = logits[first : first + _BLOCK], bias[first : first + _BLOCK]
+        block = _score(some, scale, biases, floor, scores)
+        best = largest(block)
+        if not best < np.inf:
+            return NO_VOTE
+        if best > top:
+            top = best
+            place = int32(_BLOCK)
+            for i in range(len(block)):
+                place = min(place, int32(i if block[i] == top else _BLOCK))
+            token = first + int(place)
+    return token
 
 
 @compiled(parallel=True)
@@ -56,8 +73,10 @@ def _add_row(
 ) -> None:
     top, log_sum = sums[0], sums[1]
     for i in range(len(logits)):
-        score = float64(((logits[i] - top) * scale - log_sum - baseline[i]) * weight)
-        total[i] += min(max(score if score == score else 0.0, -clip), clip)
+        score = ((logits[i] - top) * scale - log_sum - baseline[i]) * weight
+        wide = float64(float32(0) if np.isnan(score) else score)
+        wide = wide if wide < clip else float64(clip)
+        total[i] += wide if wide > -clip else -clip
 
 
 @compiled(parallel=True)

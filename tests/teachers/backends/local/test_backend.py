@@ -81,6 +81,31 @@ def test_the_attention_that_a_gpu_uses_gives_the_same_votes(architecture, as_on_
     assert_votes_match(backend, tiny_model(architecture), random_prompts(shared), shared)
 
 
+def wide_model(window=None):
+    """Its heads and its groups of heads fill the kernels' vectors and blocks unevenly."""
+    config = tiny_model("mistral").config
+    config.update({"head_dim": 80, "num_attention_heads": 6, "hidden_size": 72})
+    config.update({"sliding_window": window, "initializer_range": 0.1})
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.mark.parametrize("window", [None, 90])
+def test_heads_and_texts_that_are_longer_than_a_vector(window):
+    shared = list(range(1, 132))
+    prompts = random_prompts(shared, (1, 60, 61, 100, *[3] * 9))
+    assert_votes_match(TransformersBackend(wide_model(window)), wide_model(window), prompts, shared)
+
+
+@pytest.mark.parametrize("window", [None, 90])
+def test_int8_stays_close_on_such_heads_and_texts(window):
+    prompts = random_prompts(shared := list(range(1, 132)), (1, 60, 61, 100))
+    backend = TransformersBackend(wide_model(window), calibration=shared)
+    (found,) = backend.log_probabilities([(backend.load(prompts, shared, 2), [5, 9])], 1)
+    exact = plain_logits(wide_model(window), prompts, (5, 9)).log_softmax(-1).numpy()
+    assert 0 < np.abs(found - exact).mean() < 0.04
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_many_records_over_many_chunks_and_passes(architecture):
     backend, rng = TransformersBackend(tiny_model(architecture)), np.random.default_rng(2)

@@ -158,9 +158,9 @@ def test_an_engine_whose_rounding_follows_the_batch_in_one_stage_loses_the_claim
     def scores(rows, *arguments, **options):
         return nudged(honest_scores(rows, *arguments, **options), stage == "sums" and len(rows) > 1)
 
-    honest_attend, honest_logits = attention.Pass.attend, fast_path.FastPath.logits
+    honest_attend, honest_logits = attention.KernelPass.attend_arrays, fast_path.FastPath.logits
     honest_scores = votes.unclipped_scores
-    monkeypatch.setattr(attention.Pass, "attend", attend)
+    monkeypatch.setattr(attention.KernelPass, "attend_arrays", attend)
     monkeypatch.setattr(fast_path.FastPath, "logits", logits)
     monkeypatch.setattr(votes, "unclipped_scores", scores)
     backend = TransformersBackend(tiny_model("llama"), calibration=CALIBRATION[dtype])

@@ -19,10 +19,12 @@ def prompts(units):
 
 
 def with_room_for(tokens):
-    """A backend whose memory limit is the cache of so many `tokens`, and that limit."""
-    limit = (
-        TransformersBackend(tiny_model("llama")).load([], SHARED, 1)._start.teacher_bytes(tokens)
-    )
+    """A backend whose memory limit is the cache of so many `tokens`, and that limit.
+
+    The shared start has its own room besides.
+    """
+    start = TransformersBackend(tiny_model("llama")).load([], SHARED, 1).start
+    limit = start.nbytes + start.teacher_bytes(tokens)
     return TransformersBackend(tiny_model("llama"), limit), limit
 
 
@@ -149,7 +151,7 @@ def test_nothing_is_kept_where_a_prompt_s_bits_could_depend_on_its_batch(monkeyp
 
 
 def test_the_prompt_that_was_used_longest_ago_goes_first():
-    backend, _ = with_room_for(4 + 15 + 3 * 9)  # the starts, one teacher, and three prompts
+    backend, _ = with_room_for(15 + 3 * 9)  # one teacher and three prompts
     samples = [[unit] for unit in (0, 1, 2, 0, 3, 0, 2, 1)]
     assert tokens_to_load(backend, WARMING + samples)[2:] == [9, 9, 9, 0, 9, 0, 0, 9]
 
@@ -160,7 +162,16 @@ def test_kept_prompts_give_way_to_live_ensembles():
     tokens_to_load(backend, [range(n, n + 4) for n in range(0, 40, 2)])
     assert backend._memory.prompts.nbytes > limit / 2
     step(backend, [large := backend.load(prompts(range(50, 68)), SHARED, 4)])
-    assert 0.9 * limit <= large.nbytes <= limit - backend._memory.prompts.nbytes
+    assert 0.8 * limit <= large.nbytes <= limit - backend._memory.prompts.nbytes
+
+
+@pytest.mark.filterwarnings("error")
+def test_idle_starts_give_way_to_live_ensembles():
+    backend, _ = with_room_for(300)
+    starts = WeakSet(backend.load([], [label], 4).start for label in range(9))
+    assert len(starts) > 2
+    step(backend, [backend.load(prompts(range(20)), SHARED, 4)])
+    assert not starts
 
 
 def test_every_label_s_start_is_kept_while_there_is_room():
