@@ -54,26 +54,32 @@ class Job:
         return {**self.summary, "prefill": prefill, "job": sum(self.seconds), "step": step}
 
 
-def llama_cpp_step(model: Any, rows: int, prompt: int, tokens: int, folder: Path) -> float | None:
-    """Seconds for a token of `rows` sequences in Q8_0, by the better of its two kinds of cache.
+def llama_cpp_seconds(
+    model: Any, rows: int, prompt: int, tokens: int, folder: Path
+) -> dict[str, float]:
+    """For a step of `rows` sequences, and for a token of a prompt, in Q8_0.
 
-    Its sequences share one whole prompt, and it takes no votes. Both are in its favour.
+    Each is by the better of its two kinds of cache. Its sequences share one whole prompt, and it
+    takes no votes. Both are in its favour.
     """
     program = shutil.which("llama-batched-bench")
     if program is None or model.config.model_type != "llama":
-        return None
+        return {}
     _save_gguf(model, path := folder / "model.gguf")
     shape = {"-npp": prompt, "-ntg": tokens, "-npl": rows, "-t": torch.get_num_threads()}
     command = [program, "-m", str(path), "-pps", "--output-format", "jsonl"]
     command += [str(word) for pair in shape.items() for word in pair]
     separate = ["-c", str(rows * 256 * -(-(prompt + tokens) // 256))]
     unified = ["-c", str(prompt + rows * (tokens + 1) + 256), "-kvu"]
-    seconds = []
+    results = []
     for cache in (separate, unified):
         printed = subprocess.run(command + cache, capture_output=True, text=True, check=True)
         (result,) = (line for line in printed.stdout.splitlines() if line.startswith("{"))
-        seconds.append(float(json.loads(result)["t_tg"]) / tokens)
-    return min(seconds)
+        results.append(json.loads(result))
+    return {
+        "llama_cpp_step": min(result["t_tg"] for result in results) / tokens,
+        "llama_cpp_prompt_token": min(result["t_pp"] for result in results) / prompt,
+    }
 
 
 def _save_gguf(model: Any, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The job that speed.py and scale.py time: one cohort of solo teachers, with the defaults."""
+"""The jobs that speed.py and scale.py time: solo teachers, with the defaults."""
 
 import csv
 from pathlib import Path
@@ -31,6 +31,12 @@ def job_options(texts: list[str], model: str, records: int) -> dict[str, Any]:
         "num_records": records,
         "quiet": True,
     }
+
+
+def sampled_options(texts: list[str], model: str, size: int, records: int) -> dict[str, Any]:
+    """Samples of `size` teachers, with the aggregator that most data gets."""
+    changes = {"epsilon": 1, "teachers": size, "aggregator": "blend"}
+    return job_options(texts, model, records) | changes | {"method": "teachers", "topics": "off"}
 
 
 def prompts_of(texts: list[str], model: str) -> list[list[int]]:

@@ -36,6 +36,7 @@ def main() -> None:
     summary = {
         "tokens": sum(receipt["groups"][0]["yields"]),
         "records": receipt["records"],
+        "blocks": receipt["groups"][0]["blocks"],
         "peak_gb": timer.peak_bytes / 1e9,
     }
     print(json.dumps(summary))
