@@ -250,14 +250,14 @@ class SamplingOptions(Options):
     temperature: float = option(
         POSITIVE,
         None,
-        "higher gives more varied text that is less like the data (default: 1, or 0.8 with blend)",
+        "higher gives more varied text that is less like the data (default: 1, or 0.75 with blend)",
         EXPAND | CURVES_DATA | CURVES_TASK,
     )
     guidance: float = option(
         POSITIVE,
         None,
         "the scale of classifier-free guidance: higher favours tokens that the records in a "
-        "prompt make more likely; 1 is off (default: 2.5)",
+        "prompt make more likely; 1 is off (default: 2.5, or 2 with blend)",
         EXPAND | CURVES_DATA,
     )
     min_p: float = option(
@@ -268,7 +268,10 @@ class SamplingOptions(Options):
         EXPAND | CURVES_DATA,
     )
     novelty: float = option(
-        PENALTY, 2.0, "the penalty on repeating records that were already written; 0 is off"
+        PENALTY,
+        None,
+        "the penalty on repeating records that were already written; 0 is off "
+        "(default: 2, or 0.5 with blend)",
     )
     seed: int | None = option(
         SEED,

@@ -27,6 +27,7 @@ from hotpate.mechanisms.registry import find_aggregator
 
 _LINE_LENGTHS = {"max_tokens": 64, "max_record_tokens": 256}
 _OTHER_LENGTHS = {"max_tokens": 192, "max_record_tokens": 512}
+_NOVELTY = 2.0
 STUDENT_SAMPLING = {"temperature": 0.9, "guidance": 1.0, "min_p": 0.02}
 
 
@@ -51,6 +52,7 @@ class Settings:
         if unknown := sorted(options.keys() - OPTIONS.keys()):
             raise unknown_option("hotpate", unknown[0], OPTIONS)
         defaults = dict(find_aggregator(options.get("aggregator", VOTING_AGGREGATOR)).usual_options)
+        defaults.setdefault("novelty", _NOVELTY)
         is_line = all(options.get(name) in (None, False) for name in SHAPES)
         defaults |= _LINE_LENGTHS if is_line else _OTHER_LENGTHS
         options["method"] = method_of(options)

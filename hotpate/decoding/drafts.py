@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hotpate.decoding.cohort import Cohort
-from hotpate.decoding.echoes import is_echo
+from hotpate.decoding.echoes import is_echo, without_cue
 from hotpate.decoding.formats import Format
 from hotpate.mechanisms.protocol import Answer, Step
 from hotpate.teachers.prompts.tokens import Tokens
@@ -29,7 +29,7 @@ class DraftRules:
 
     def text(self, tokens: Tokens) -> str:
         """The text of a finished record, or "" if the record is dropped."""
-        text = self.format.parse(tokens)
+        text = without_cue(self.format.parse(tokens), self.prompt_lines)
         return "" if is_echo(text, self.prompt_lines, self.describe) else text
 
     def start(self, cohort: Cohort) -> Draft:

@@ -43,6 +43,12 @@ def looping_tokens(prefix: Tokens, vocabulary: Vocabulary) -> list[int]:
     return [run[-1] for run in _repeats(prefix, _LOOP) if ends_a_phrase(run)]
 
 
+def without_cue(text: str, lines: Iterable[str]) -> str:
+    """`text` without a first word that repeats the prompt's cue, such as "Text:"."""
+    first, _, rest = text.partition(" ")
+    return rest.lstrip() if first.endswith(":") and first in lines else text
+
+
 def is_echo(text: str, lines: Iterable[str], describe: str | None = None) -> bool:
     """Whether `text` is nearly one of a prompt's `lines`, or quotes most of one.
 

@@ -22,6 +22,7 @@ def decode(
         _attempt_next_tokens(drafts, scheduler, steering, backend)
         yield from scheduler.finished()
         on_step(scheduler.under_way())
+    backend.reduce([])  # a backend lets go of the records that a call does not continue
 
 
 def _attempt_next_tokens(

@@ -11,7 +11,7 @@ from hotpate.decoding.backend_choice import open_backend
 from hotpate.decoding.formats import Format, format_class, format_of
 from hotpate.decoding.language import is_english
 from hotpate.errors import SettingsError
-from hotpate.mechanisms.protocol import LIST_TEMPLATE
+from hotpate.mechanisms.protocol import LIST_TEMPLATE, PAIRS_TEMPLATE
 from hotpate.teachers.backends.loaded import Loaded
 from hotpate.teachers.backends.protocol import Backend
 from hotpate.teachers.prompts.builder import PromptBuilder, is_chat_model
@@ -24,12 +24,13 @@ Templates = dict[str | None, Template]
 def _usual_file(settings: Settings) -> str:
     """The default template's file name.
 
-    Other languages get the list template, since the other one's English examples would show up in
-    their records.
+    A model that is no teacher continues a list. So do teachers in other languages, since the other
+    templates' English examples would show up in their records.
     """
+    has_teachers = not settings.trains and settings.student.seeds != 0
+    is_english_line = settings.shape.is_line and is_english(settings.prompt.describe)
     usual = settings.aggregation.aggregator.usual_template
-    is_list = usual == LIST_TEMPLATE or not settings.shape.is_line
-    return LIST_TEMPLATE if is_list or not is_english(settings.prompt.describe) else usual
+    return usual if has_teachers and is_english_line else LIST_TEMPLATE
 
 
 def templates_by_label(settings: Settings) -> Templates:
@@ -94,8 +95,11 @@ class LanguageModel:
 def prompt_builders(
     settings: Settings, templates: Templates, tokenizer: Any, info: ModelInfo
 ) -> dict[str | None, PromptBuilder]:
-    # If a list is sent as a chat, the model replies to its records and does not continue it.
-    is_list = not settings.prompt.template and _usual_file(settings) == LIST_TEMPLATE
+    # If these are sent as a chat, the model replies to their records and does not continue them.
+    is_list = not settings.prompt.template and _usual_file(settings) in (
+        LIST_TEMPLATE,
+        PAIRS_TEMPLATE,
+    )
     chat = settings.prompt.prompt_format == "chat" or (
         settings.prompt.prompt_format == "auto" and not is_list and is_chat_model(tokenizer, info)
     )

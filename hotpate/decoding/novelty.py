@@ -10,6 +10,8 @@ from hotpate.teachers.backends.reductions import Floats
 from hotpate.teachers.prompts.tokens import Tokens
 
 _FIRST_WORD = 0.25  # first words repeat by nature, so each use counts for this much
+# Older uses fade. Otherwise a long run would use up the data's openings, and go on with odd ones.
+_FADING = 1 - 1 / 16
 
 
 @dataclass(slots=True)
@@ -22,17 +24,15 @@ class Opening:
 
     def then(self, token: int) -> "Opening":
         """Count a use of `token` after this prefix, and return the longer prefix's node."""
-        if token not in self.children:
-            self.uses[token], self.children[token] = 0, Opening()
-        self.uses[token] += self.weight
-        return self.children[token]
+        self.uses = {earlier: _FADING * count for earlier, count in self.uses.items()}
+        self.uses[token] = self.uses.get(token, 0) + self.weight
+        return self.children.setdefault(token, Opening())
 
 
 class Novelty:
     """Penalises openings that were already used, since teachers tend to repeat one record.
 
-    A token that has followed the same opening n times loses `penalty` · log₂(1 + n). A penalty that
-    grew in proportion to n would eventually make all tokens equally likely.
+    A token that has recently followed the same opening n times loses `penalty` · log₂(1 + n).
     """
 
     def __init__(self, penalty: float) -> None:

@@ -12,7 +12,9 @@ from hotpate.teachers.backends.reductions import Floats, Histogram, Reduction, V
 from hotpate.teachers.prompts.partition import SENSITIVITY, Layout
 
 LARGE_VOCABULARY = 2**18  # stands in for the vocabulary, which a plan does not know
-PARAPHRASE_TEMPLATE, LIST_TEMPLATE = "template.txt", "list_template.txt"  # in hotpate/data
+# The default templates, in hotpate/data.
+PARAPHRASE_TEMPLATE, PAIRS_TEMPLATE = "template.txt", "pairs_template.txt"
+LIST_TEMPLATE = "list_template.txt"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

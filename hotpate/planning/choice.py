@@ -32,7 +32,9 @@ def choose_aggregator(given: dict[str, Any]) -> Choice:
     if (method := method_of(given)) in TRAINED:
         if flags := for_teachers(given):
             raise SettingsError(f"--method {method} trains a local model; leave out {flags[0]}")
-        return Choice(given | {"aggregator": "blend"})  # for its template
+        return Choice(
+            given | {"aggregator": "blend"}
+        )  # unused, and allowed on any engine that trains
     if given.get("aggregator") not in (None, AUTO):
         return Choice(dict(given))
     if settled := _settled({name: value for name, value in given.items() if value is not None}):
@@ -71,8 +73,8 @@ def choose_plan(votes: Plan, blend: Plan, overlap: float | None) -> tuple[Plan, 
     if overlap is None:
         return blend, _line("blend", "votes suit only single lines of English")
     if overlap >= ALIKE * sum(group.size for group in votes.groups):
-        return votes, _line(VOTING_AGGREGATOR, "by a noisy measure the texts share many words")
-    return blend, _line("blend", "by a noisy measure the texts share few words")
+        return votes, _line(VOTING_AGGREGATOR, "by a noisy measure the texts are short and alike")
+    return blend, _line("blend", "by a noisy measure the texts are long or varied")
 
 
 def _labels_written(plan: Plan) -> int:

@@ -16,6 +16,9 @@ from hotpate.steps.known import Known
 from hotpate.steps.protocol import Resources
 
 _MOST_CHARACTERS = 2000
+_FEW_WORDS = (
+    8  # a longer text counts for less, since its teacher's vote soon strays from the others
+)
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,14 @@ class WordOverlap(Statistic):
 
 
 def word_overlap(units: Units) -> float:
-    """About the number of units if each label's texts are the same, and far less if they vary."""
+    """About the number of units if each label's texts are short and the same, and else far less."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
     # Short words are mostly those that any two texts share.
     words = HashingVectorizer(token_pattern=r"\w{4,}", binary=True, alternate_sign=False)
-    labels = (
-        [" ".join(u.texts)[:_MOST_CHARACTERS] for u in some] for some in units.values() if some
-    )
-    total = sum(np.linalg.norm(words.transform(texts).sum(axis=0)) for texts in labels)
-    return float(total * (1 - 1e-12))
+    total = 0.0
+    for some in filter(None, units.values()):
+        vectors = words.transform([" ".join(unit.texts)[:_MOST_CHARACTERS] for unit in some])
+        shortness = _FEW_WORDS / vectors.getnnz(axis=1).clip(min=_FEW_WORDS)
+        total += float(np.linalg.norm(vectors.T @ shortness))
+    return total * (1 - 1e-12)

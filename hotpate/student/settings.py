@@ -7,8 +7,9 @@ from hotpate.config.engine import EngineOptions
 from hotpate.config.settings import STUDENT_SAMPLING, Settings
 from hotpate.decoding.servers import with_access
 
-# blend's template is a list, which a student continues.
-USUAL: dict[str, Any] = {"aggregator": "blend", "max_record_tokens": 1024, **STUDENT_SAMPLING}
+# With no seeds to write there are no teachers, and the template is a list for a model to continue.
+USUAL: dict[str, Any] = {"method": "student", "seeds": 0, "aggregator": "blend"}
+USUAL |= {"max_record_tokens": 1024, **STUDENT_SAMPLING}
 _STUDENT_S_KEY = "HOTPATE_STUDENT_API_KEY"  # the teachers' key must not go to another host
 UNDESCRIBED = "Texts"
 

@@ -25,7 +25,7 @@ from hotpate.accounting.cost import Cost, affordable, round_up
 from hotpate.accounting.ledger import Account
 from hotpate.mechanisms.aggregators.stepped import Stepped, Steps
 from hotpate.mechanisms.noise import Noise
-from hotpate.mechanisms.protocol import LIST_TEMPLATE, Answer, Session, Sizing, Step
+from hotpate.mechanisms.protocol import PAIRS_TEMPLATE, Answer, Session, Sizing, Step
 from hotpate.teachers.backends.reductions import (
     ClippedSum,
     Floats,
@@ -56,8 +56,13 @@ class Blend(Stepped):
     options: ClassVar[tuple[str, ...]] = ("clip", "max_attempts")
     reduction = ClippedSum
     uses_spare_attempts = True
-    usual_options: ClassVar[dict[str, float]] = {"temperature": 0.8, "guidance": 2.5, "min_p": 0}
-    usual_template = LIST_TEMPLATE
+    usual_options: ClassVar[dict[str, float]] = {
+        "temperature": 0.75,
+        "guidance": 2,
+        "min_p": 0,
+        "novelty": 0.5,
+    }
+    usual_template = PAIRS_TEMPLATE
     reports_heard = False
 
     clip: float
@@ -113,8 +118,10 @@ def _weight(step: Step) -> float:
     """The guidance weight. Its excess over 1 is up to doubled for short records.
 
     A short record has few words in which to name its subject, and little syntax to damage. The
-    weight is applied before the clip, so it costs no privacy.
+    weight is applied before the clip, so it costs no privacy. It would make an opening odd.
     """
+    if step.position < _OPENING_TOKENS:
+        return step.guidance
     shortness = min(1, max(0, _SHORT_RECORD / step.typical_tokens - 1))
     return step.guidance + shortness * max(0, step.guidance - 1)
 

@@ -45,8 +45,11 @@ def compare(
         raise SettingsError(f"{directory} holds no records; there is nothing to evaluate")
     shaping = ("temperature", "guidance", "min_p", "novelty")
     settings = settings_like(released.receipt, given, *shaping)
-    if released.receipt.aggregator == "blend" or released.receipt.training:
-        settings = settings.but(aggregator="blend")  # for blend's template, which such runs used
+    # The baseline with no data gets the run's own default template.
+    if released.receipt.student:
+        settings = settings.but(seeds=0)
+    elif released.receipt.aggregator == "blend":
+        settings = settings.but(aggregator="blend")
     if released.receipt.generation.template == "custom" and not settings.prompt.template:
         raise SettingsError("the run had a template of its own; pass it with --template")
     if settings.data.label_column and not settings.data.labels:

@@ -75,7 +75,10 @@ def _weigh(
     scores: Array,
     factors: Array,
 ) -> None:
-    """Adds a row's `visible` keys to its queries' scores over the start, and takes the softmax."""
+    """Adds a row's `visible` keys to its queries' scores over the start, and takes the softmax.
+
+    The start's first `hidden` places are outside the window. `factors` will normalise the result.
+    """
     size, end = queries.shape[1], shared + len(visible)
     width = -(-end // LANES) * LANES
     for query in range(len(queries)):
@@ -132,9 +135,8 @@ def _attend_tile(
     for row in range(rows):
         count = min(lengths[row], window)
         for place in range(count):
-            visible[ends[row] + place] = (
-                cells[row, lengths[row] - count + place] * 2 * key_heads * size
-            )
+            cell = cells[row, lengths[row] - count + place]
+            visible[ends[row] + place] = cell * 2 * key_heads * size
         ends[row + 1] = ends[row] + count
     visible, group = visible[: ends[rows]], query_heads // key_heads
     height, width = -(-rows * group // _BLOCK) * _BLOCK, shared + lengths.max() + LANES

@@ -1,6 +1,6 @@
 import pytest
 
-from hotpate.decoding.echoes import is_echo, looping_tokens
+from hotpate.decoding.echoes import is_echo, looping_tokens, without_cue
 
 LINES = ["Support messages:", "Paraphrase: I thought there was not enough salt in this soup."]
 
@@ -27,6 +27,12 @@ def test_a_template_s_example_is_an_echo_and_a_record_that_shares_its_opening_is
     assert not is_echo("I thought there was a fee for this transfer.", LINES)
     assert is_echo("Support messages", LINES)
     assert not is_echo("Support me", LINES)
+
+
+def test_a_repeated_cue_is_left_out_and_any_other_first_word_stays():
+    lines = ["Text: an example", "Text:"]
+    assert without_cue("Text: well done", lines) == "well done"
+    assert without_cue("Plan: rest", lines) == "Plan: rest"
 
 
 def test_an_example_with_a_few_words_added_is_an_echo_too():
