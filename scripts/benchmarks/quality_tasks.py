@@ -110,14 +110,14 @@ def _column(records: Records, name: str) -> list[Any]:
     return [record[name] for record in records]
 
 
-def _total_variation(these: list[Any], those: list[Any]) -> float:
+def total_variation(these: list[Any], those: list[Any]) -> float:
     counts = Counter(those)
     return 1 - sum(
         min(n / len(these), counts[key] / len(those)) for key, n in Counter(these).items()
     )
 
 
-def _label_predictor(train: Records) -> Callable[[Records], Any]:
+def label_predictor(train: Records) -> Callable[[Records], Any]:
     """A TF-IDF classifier, which is fitted when it is first called."""
 
     @cache
@@ -131,7 +131,7 @@ def _label_predictor(train: Records) -> Callable[[Records], Any]:
 def _labelled(data: Dataset, labels: list[str], describe: str, num_records: int) -> Task:
     """Teachers write lines for `labels`, whose names they are not shown. It has no runs yet."""
     # It knows every label in the file, so that a vague record is rarely right by chance.
-    predict = _label_predictor(data.train)
+    predict = label_predictor(data.train)
     options = {"describe": describe, "num_records": num_records, "max_tokens": 32}
     options |= {"method": "teachers", "label_column": "label", "labels": labels}
     return Task(
@@ -145,7 +145,7 @@ def _labelled(data: Dataset, labels: list[str], describe: str, num_records: int)
 
 def _unlabelled(data: Dataset, describe: str, num_records: int, max_tokens: int) -> Task:
     """Teachers get the texts alone, and should keep the shares of the classes."""
-    predict, true = _label_predictor(data.train), _column(data.train, "label")
+    predict, true = label_predictor(data.train), _column(data.train, "label")
     options = {"describe": describe, "num_records": num_records, "max_tokens": max_tokens}
     return Task(
         data.train,
@@ -153,7 +153,7 @@ def _unlabelled(data: Dataset, describe: str, num_records: int, max_tokens: int)
         options | {"method": "teachers"},
         runs=_runs(WRITERS, 4),
         no_data=_TEACHERS_WITHOUT_DATA | {"records": 1000},
-        measures=lambda records: {"class_distance": _total_variation([*predict(records)], true)},
+        measures=lambda records: {"class_distance": total_variation([*predict(records)], true)},
         real_records=num_records,  # the distance falls as a set grows
     )
 
@@ -260,7 +260,7 @@ def debian(folder: Path) -> dict[str, Task]:
 
 def dbpedia(folder: Path) -> dict[str, Task]:
     data, describe = Dataset.read(folder), "Opening sentences of encyclopedia articles"
-    classes, predict = sorted(set(_column(data.train, "label"))), _label_predictor(data.train)
+    classes, predict = sorted(set(_column(data.train, "label"))), label_predictor(data.train)
     task = _labelled(data, classes, describe, 56)
     slow = ("guided", "guided_no_topics", "blend_no_topics", *PEERS)
 
@@ -368,8 +368,8 @@ def wikimovies(folder: Path) -> dict[str, Task]:
     def measures(films: Records) -> Scores:
         return {
             "valid": np.array(list(map(is_valid, films))),
-            "genre_distance": _total_variation(genres(films), genres(data.train)),
-            "decade_distance": _total_variation(decades(films), decades(data.train)),
+            "genre_distance": total_variation(genres(films), genres(data.train)),
+            "decade_distance": total_variation(decades(films), decades(data.train)),
         }
 
     options = {"describe": "Films", "schema": schema, "num_records": 200, "seeds": 6}
