@@ -54,10 +54,14 @@ def delta_warnings(settings: Settings, budget: Budget, groups: Sequence[Group]) 
     return [f"δ is not below 1 / {settings.privacy.unit_name}s; pass a smaller --delta"] * is_large
 
 
-def alternatives(plan: Plan) -> dict[str, float]:
-    """The tokens that one cohort of the plan's size could write with each private aggregator."""
-    mechanism = plan.groups[0].mechanism
+def alternatives(plan: Plan) -> tuple[int, dict[str, float]]:
+    """A cohort's size, and the tokens that it could write with each private aggregator.
+
+    Where the plan samples its teachers, the cohort is all that they are drawn from.
+    """
+    mechanism, sampling = plan.groups[0].mechanism, plan.groups[0].sampling
     assert mechanism is not None
+    teachers = round(mechanism.teachers / (sampling.rate if sampling else 1))
     tokens = {}
     for name, kind in AGGREGATORS.items():
         if kind.is_private:
@@ -68,9 +72,9 @@ def alternatives(plan: Plan) -> dict[str, float]:
                 layout=mechanism.layout,
             )
             tokens[name] = settings.aggregation.calibrate(
-                mechanism.teachers, settings.budget().cap
+                teachers, settings.budget().cap
             ).tokens
-    return tokens
+    return teachers, tokens
 
 
 class CohortPlanner:

@@ -44,9 +44,10 @@ def forecast(
         plan.feasible()
     values, words = _as_json(plan, routes.stages_of(known)), describe_plan(plan)
     if budget.is_finite and plan.groups[0].mechanism:
-        values["tokens_by_aggregator"] = tokens = alternatives(plan)
+        teachers, tokens = alternatives(plan)
+        values["tokens_by_aggregator"] = tokens
         words += (
-            f"\nTokens from one cohort of {values['teachers']:,} teachers, at default settings:"
+            f"\nTokens from one cohort of {teachers:,} teachers, at default settings:"
         )
         for name, count in tokens.items():
             bought = f"{count:,.0f}" if count >= 1 else "none"

@@ -20,7 +20,7 @@ from quality_tasks import Dataset, Options, label_predictor, total_variation
 
 import hotpate
 
-TASKS = {
+TASKS: dict[str, Options] = {
     "e2e": {"describe": "Descriptions of places to eat and drink", "num_records": 300},
     "dbpedia": {"describe": "Encyclopedia articles", "num_records": 100},
 }
@@ -43,7 +43,7 @@ def disjoint_size(units: int, options: Options) -> int:
 def seconds_a_token(cohort: list[str], options: Options) -> float:
     """Of one standing cohort. The clock starts after its first token, and so after its loading."""
     times: list[float] = []
-    sizes = {"records": len(cohort), "teachers": len(cohort), "num_records": _FIRST_RECORDS}
+    sizes: Options = {"records": len(cohort), "teachers": len(cohort), "num_records": _FIRST_RECORDS}
     result = hotpate.generate(
         cohort, **options | sizes, progress=lambda *_: times.append(time.process_time())
     )
