@@ -175,7 +175,7 @@ def test_the_comparison_runs_once_when_asked_for_and_draws_from_no_shared_genera
     calls = mock.Mock(wraps=trial.gives_same_bits)
     monkeypatch.setattr(trial, "gives_same_bits", calls)
     assert not TransformersBackend(tiny_model("llama").bfloat16()).is_batch_invariant
-    backend = TransformersBackend(tiny_model("llama"), memory_limit=50_000)
+    backend = TransformersBackend(tiny_model("llama"), memory_limit=120_000)
     backend.log_probabilities([(backend.load(prompts(2), SHARED, 1), [])], 1)
     assert not calls.called
     before = generators()
