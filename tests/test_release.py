@@ -14,6 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 STORED = Path(__file__).parent / "fixtures/0f3ad62"
 FROM_THE_TEXT = {"attempts", "yields", "heard", "spent", "records", "warnings", "synthetic_sha256"}
+NOT_FROM_THE_COHORTS = ("epsilon", "delta", "aggregator", "layout", "budget", "records_planned")
+NOW_SAMPLED = "short of budget"
 NOW_REFUSED = {"dropped": "wrote no record", "no data": "cannot tell the data from an empty file"}
 
 
@@ -65,12 +67,29 @@ def test_every_flag_is_still_there_or_has_its_upgrade_step():
 def test_commands_print_the_same_json(command):
     # A plan now includes the small cost of checking --records.
     tolerance = 1e-3 if command.startswith("plan") else 1e-9
-    assert_holds(json.loads(release.printed(command)), stored("commands")[command], tolerance)
+    found, expected = json.loads(release.printed(command)), stored("commands")[command]
+    if found.get("sampling"):  # it must write as many records, and with fewer teachers
+        assert found["full_length_records"] >= found["records_planned"]
+        assert found["teachers"] < expected["teachers"]
+        assert found.keys() >= expected.keys() - {"clustering"}
+        expected = {key: expected[key] for key in NOT_FROM_THE_COHORTS}
+    assert_holds(found, expected, tolerance)
 
 
-@pytest.mark.parametrize("name", sorted(release.RUNS.keys() - {"real model", *NOW_REFUSED}))
+@pytest.mark.parametrize(
+    "name", sorted(release.RUNS.keys() - {"real model", NOW_SAMPLED, *NOW_REFUSED})
+)
 def test_fixed_seeds_give_the_same_plan(name):
     assert_same_plan(release.generated(name), stored("runs")[name])
+
+
+def test_a_run_that_fell_short_now_samples_and_writes_more():
+    found, before = (
+        release.generated(NOW_SAMPLED)["receipt"],
+        stored("runs")[NOW_SAMPLED]["receipt"],
+    )
+    assert found["groups"][0]["sampling"]
+    assert found["records"] > before["records"]
 
 
 @pytest.mark.parametrize(("name", "cause"), NOW_REFUSED.items())

@@ -15,7 +15,12 @@ class Block:
 
     teachers: Any = field(repr=False)  # private
     session: Session
-    attempts_left: float = math.inf
+    attempts: float = math.inf  # that it may make
+    attempts_made: float = 0
+
+    @property
+    def attempts_left(self) -> float:
+        return self.attempts - self.attempts_made
 
 
 class Blocks:
@@ -43,7 +48,7 @@ class Blocks:
         return self._by_draft[draft]
 
     def spend(self, block: Block, attempts: float) -> None:
-        block.attempts_left -= attempts
+        block.attempts_made += attempts
         if not block.attempts_left > 0 and block in self._open:
             self._open.remove(block)
             self._by_draft = {d: b for d, b in self._by_draft.items() if b is not block}

@@ -72,7 +72,10 @@ def write_records(
         settings.prompt.describe,
     )
     attempts_per_vote = options.looks if settings.repeats_votes else 1
-    scheduler = Scheduler(cohorts, model.backend.capacity, rules, attempts_per_vote, novelty)
+    capacity = model.backend.capacity
+    if options.aggregator.spends_delta:  # an interruption costs a cohort at work its whole budget
+        capacity = capacity._replace(cohorts=1)
+    scheduler = Scheduler(cohorts, capacity, rules, attempts_per_vote, novelty)
     steering = Steering(
         model, settings.sampling, options.sampler, seed, noise, novelty, rules.max_tokens
     )

@@ -18,6 +18,7 @@ from hotpate.mechanisms.protocol import Step
 from hotpate.teachers.backends.protocol import Capacity
 
 _STEPS_TO_FILL = 8
+_RECORDS_A_BLOCK = 1.5  # spare budget may not use up a block sooner, since each must be loaded
 _TRIES_WITH_REPEATS = 2  # tries for each record, after which a duplicate is released
 _TRIES_PER_RECORD = 10  # ends a cohort that drops every record and has no budget to run out of
 
@@ -64,11 +65,15 @@ class Scheduler:
         """`step`, with the cohort's current spare attempts and expected lengths filled in."""
         cohort = draft.cohort
         pace, backlog = self._paces[cohort.label], self._backlog(cohort)
-        blocks_share = min(1, block.attempts_left / max(1, cohort.tokens_left))
+        expected = pace.expected(backlog)
+        if math.isfinite(block.attempts):
+            even_share = expected / max(1, cohort.tokens_left)
+            least_share = _RECORDS_A_BLOCK * pace.typical / block.attempts
+            expected = block.attempts_left * max(even_share, least_share)
         return replace(
             step,
             spare_attempts=int(min(pace.spare(backlog), self._attempts_per_vote - 1)),
-            expected_tokens=pace.expected(backlog) * blocks_share,
+            expected_tokens=expected,
             typical_tokens=self._overall.typical,
             has_teachers=cohort.tally.has_signal,
         )

@@ -191,8 +191,8 @@ class Aggregator:
     def from_teachers(self, teachers: Sequence[Any], vote: Callable[[Any], Any]) -> Label:
         """Answer one query by asking teachers. With `sampling_rate`, only a sample is asked.
 
-        The first teacher is also asked beforehand, so that an error in `vote` shows. In the sample,
-        a teacher that raises an error or names no class abstains in silence.
+        In a sample, a teacher that raises an error or names no class abstains in silence, and the
+        query is still paid for. So try `vote` by itself first.
 
         Args:
             teachers: all the teachers, such as a list of models or a range of their numbers.
@@ -208,11 +208,8 @@ class Aggregator:
             RuntimeError: in a forked copy of the process that made the aggregator.
         """
         self._check_voters(len(teachers))
-        poll = Poll(teachers, vote, self._classes)
-        if self._sampling is None:
-            return self._answer(poll.of_all())
-        poll.check()
-        return self._answer(poll)
+        poll = Poll(list(teachers), vote, self._classes)
+        return self._answer(poll if self._sampling else poll.of_all())
 
     @staticmethod
     @naming_arguments()
@@ -312,6 +309,8 @@ class Aggregator:
             self._voters = voters
 
     def _answer(self, query: Histogram | Poll) -> Label:
+        if self._spent_at_close is not None:
+            raise SettingsError("the aggregator is closed; make a new one")
         token = self._spending.release(query).token
         self._attempts += 1
         self._yields += token is not None

@@ -6,6 +6,7 @@ counts of a sample are distributed. `PooledSampling` has the price for one teach
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -67,20 +68,16 @@ def describe(sampling: TeacherSampling, teachers: int) -> dict[str, Any]:
 class Poll:
     """One query, with teachers that have not voted yet."""
 
-    teachers: Sequence[Any]
+    teachers: list[Any]  # a list, so that a position cannot be taken for a label
     vote: Callable[[Any], Any]
     classes: Classes
-
-    def check(self) -> None:
-        """Lets a broken `vote` raise. It asks the first teacher, so no sample plays a part."""
-        if len(self.teachers):
-            self._position(self.teachers[0])
 
     def of_all(self) -> Histogram:
         return self._counted(list(map(self._position, self.teachers)))
 
     def of_sample(self, members: Sequence[int]) -> Histogram:
-        return self._counted(list(map(self._position_or_none, members)))
+        with warnings.catch_warnings(action="ignore"):  # a warning would name a member
+            return self._counted(list(map(self._position_or_none, members)))
 
     def _counted(self, positions: list[int]) -> Histogram:
         return Histogram.of(np.array(positions, np.int64), self.classes.count)
@@ -111,7 +108,6 @@ class SampledSession(Session):
     def release(self, result: Histogram | Poll, step: Step) -> Answer:
         if self.drawn >= self.sampling.blocks:
             raise BudgetExhausted("the budget's queries are spent")
-        self.drawn += 1
         draw = partial(self.sampling.draw, account=self.account, noise=self.noise)
         if isinstance(result, Poll):
             members, block = draw(range(len(result.teachers)))
@@ -122,4 +118,5 @@ class SampledSession(Session):
         else:
             _, block = draw(())
             sample = Histogram(self.noise.generator().binomial(result.counts, self.sampling.rate))
+        self.drawn += 1
         return self.mechanism.open(block, self.noise).release(sample, step)

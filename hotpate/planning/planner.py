@@ -71,9 +71,7 @@ def alternatives(plan: Plan) -> tuple[int, dict[str, float]]:
                 aggregator=name,
                 layout=mechanism.layout,
             )
-            tokens[name] = settings.aggregation.calibrate(
-                teachers, settings.budget().cap
-            ).tokens
+            tokens[name] = settings.aggregation.calibrate(teachers, settings.budget().cap).tokens
     return teachers, tokens
 
 

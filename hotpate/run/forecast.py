@@ -46,9 +46,7 @@ def forecast(
     if budget.is_finite and plan.groups[0].mechanism:
         teachers, tokens = alternatives(plan)
         values["tokens_by_aggregator"] = tokens
-        words += (
-            f"\nTokens from one cohort of {teachers:,} teachers, at default settings:"
-        )
+        words += f"\nTokens from one cohort of {teachers:,} teachers, at default settings:"
         for name, count in tokens.items():
             bought = f"{count:,.0f}" if count >= 1 else "none"
             words += f"\n  {name:<9}{bought:>14}  for {AGGREGATORS[name].suits}"

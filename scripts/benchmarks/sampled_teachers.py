@@ -43,7 +43,11 @@ def disjoint_size(units: int, options: Options) -> int:
 def seconds_a_token(cohort: list[str], options: Options) -> float:
     """Of one standing cohort. The clock starts after its first token, and so after its loading."""
     times: list[float] = []
-    sizes: Options = {"records": len(cohort), "teachers": len(cohort), "num_records": _FIRST_RECORDS}
+    sizes: Options = {
+        "records": len(cohort),
+        "teachers": len(cohort),
+        "num_records": _FIRST_RECORDS,
+    }
     result = hotpate.generate(
         cohort, **options | sizes, progress=lambda *_: times.append(time.process_time())
     )
@@ -53,7 +57,7 @@ def seconds_a_token(cohort: list[str], options: Options) -> float:
 def measured(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     data = Dataset.read(arguments.data / name)
     texts, true = ([row[column] for row in data.train] for column in ("text", "label"))
-    options = TASKS[name] | {"epsilon": 1, "method": "teachers", "model": arguments.model}
+    options: Options = TASKS[name] | {"epsilon": 1, "method": "teachers", "model": arguments.model}
     began = time.process_time()
     result = hotpate.generate(texts, **options, out=arguments.out / name)
     seconds, receipt, records = time.process_time() - began, result.receipt, len(result.records)

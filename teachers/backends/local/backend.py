@@ -112,6 +112,7 @@ class TransformersBackend(ConfigInfo):
                 if not is_out_of_memory(error):
                     raise
             self._memory.halve()
+            self._batcher.free()
             if self._path.pass_tokens == 1:
                 raise BackendError("out of memory; lower --max-record-tokens, or free some memory")
             self._path.pass_tokens //= 2
@@ -147,3 +148,4 @@ class TransformersBackend(ConfigInfo):
 
     def close(self) -> None:
         self._memory.close()
+        self._batcher.free()

@@ -39,6 +39,9 @@ class Batcher:
         if waiting:
             yield from self._output_layer(waiting)
 
+    def free(self) -> None:
+        self._logits = self._logits.new_empty(0, self._logits.shape[1])
+
     @property
     def _most_rows(self) -> int:
         return min(self._path.pass_tokens, 256 if self._logits.is_cpu else 1024)
@@ -60,10 +63,12 @@ class Batcher:
     def _output_layer(self, parts: Sequence[Part]) -> Iterator[Part]:
         states = torch.cat([part.rows for part in parts])
         if len(states) > len(self._logits):
+            self.free()
             self._logits = self._logits.new_empty(len(states), self._logits.shape[1])
         logits, first = self._logits[: len(states)], 0
         for tile in self._path.logits(states):
             logits[:, first : first + tile.shape[1]] = tile
             first += tile.shape[1]
+        logits[:, first:] = -torch.inf  # past a narrow output layer, an earlier call's would show
         for part, rows in zip(parts, logits.split([len(p.teachers) for p in parts]), strict=True):
             yield part._replace(rows=rows)

@@ -171,7 +171,7 @@ def test_a_record_goes_on_in_the_next_block_and_a_block_serves_the_next_record()
     writer, drawn = sampled(["aaaa", "bbbb", "cccc", "dddd"], attempts=3, quota=2)
     assert written([writer], model, novelty=0) == ["aaab", "bbcc"]
     assert [block.attempts_left for block in drawn] == [0, 0, 1]
-    assert len(model.backend.calls) == 8
+    assert sum(map(len, model.backend.calls)) == 8
 
 
 def test_records_under_way_have_a_block_each_until_the_last_are_shared():
@@ -182,3 +182,17 @@ def test_records_under_way_have_a_block_each_until_the_last_are_shared():
     assert first is not second
     assert third in (first, second)
     assert [block.session.attempts for block in drawn] == [0, 0]
+
+
+def test_spare_budget_is_spread_so_that_a_block_outlasts_a_record():
+    class Watching(Plurality):
+        def release(self, result, step):
+            expected.append(step.expected_tokens)
+            return super().release(result, step)
+
+    expected, blocks = [], Blocks(lambda: Block(["abcd"] * 3, Watching(), attempts=12), 100)
+    rich = Cohort(
+        number=0, label=None, quota=1, planned_tokens=1200, public=["????"], blocks=blocks
+    )
+    assert written([rich]) == ["abcd"]
+    assert expected[0] == 1.5 * 4

@@ -1,9 +1,11 @@
 """The drop-in aggregator with `sampling_rate`."""
 
 import json
+import warnings
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from outside import NoisyTop
@@ -139,17 +141,33 @@ def test_only_the_sample_is_asked_and_only_once_it_is_paid_for():
 
     assert aggregator.from_teachers(range(2000), vote) == "dog"
     assert 70 < len(paid) < 130
-    assert paid == [False] + [True] * (len(paid) - 1)
+    assert all(paid)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("bad", [lambda: 1 / 0, lambda: 7, lambda: "fox", lambda: [1, 1]])
-def test_a_teacher_that_fails_raises_only_outside_the_sample(bad):
-    aggregator = sampled()
-    with pytest.raises((ValueError, ZeroDivisionError)):
-        aggregator.from_teachers(range(2000), lambda teacher: bad())
-    assert aggregator.receipt["spent"]["rho"] == 0
-    assert aggregator.from_teachers(range(2000), lambda at: bad() if at % 4 == 1 else 2) == 2
+def test_a_teacher_that_fails_loses_only_its_vote(bad):
+    assert sampled().from_teachers(range(2000), lambda at: 2 if at % 4 else bad()) == 2
+
+
+def test_a_teacher_s_warning_does_not_show_that_it_was_sampled(recwarn):
+    assert (
+        sampled().from_teachers(range(2000), lambda at: warnings.warn(str(at), stacklevel=1) or 2)
+        == 2
+    )
+    assert not recwarn
+
+
+def test_teachers_in_a_filtered_series_are_all_asked(read_counts):
+    teachers = pd.Series([1] * 400)[::2]
+    sampled(teachers=200, layout="solo", sampling_rate=1).from_teachers(teachers, int)
+    assert read_counts[0].tolist() == [0, 200, 0]
+
+
+def test_a_closed_aggregator_says_so():
+    (aggregator := sampled()).close()
+    with pytest.raises(ValueError, match="is closed"):
+        aggregator([300, 1700, 0])
 
 
 @pytest.mark.filterwarnings("error")

@@ -144,7 +144,7 @@ def test_after_its_retries_a_token_falls_back_or_the_record_is_dropped(run, tmp_
 
 def test_a_run_stops_at_its_budget_and_says_so(run):
     with pytest.warns(UserWarning, match="budget ran out"):
-        receipt = run(epsilon=8, teachers=30, records=40, num_records=100).receipt
+        receipt = run(epsilon=8, teachers=30, records=30, num_records=100).receipt
     assert receipt["groups"][0]["attempts"] == [29]
     assert receipt["spent"]["rho"] <= receipt["budget"]["rho"]
 

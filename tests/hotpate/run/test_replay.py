@@ -75,6 +75,10 @@ MATRIX = [
     for across, shape in enumerate(SHAPES)
 ]
 VOTES = {**TEACHERS, "aggregator": "guided"}
+AT_THE_CLIP = {
+    "dtype": "float32",
+    "guidance": 50,
+}  # so that a unit's own scores use all of a charge
 PER_USER = {**VOTES, "user_column": "who"}
 
 
@@ -264,7 +268,7 @@ def rounding(monkeypatch, change):
 
 def test_an_engine_whose_logits_depend_on_the_batch(replayed, monkeypatch):
     rounding(monkeypatch, lambda ensemble, states: states * (1 + 1e-6 * ensemble.size))
-    options = {**ROUTES["blend"], "dtype": "float32"}
+    options = {**ROUTES["blend"], **AT_THE_CLIP}
     assert_refused(replayed(options), "not batch-invariant")
     monkeypatch.setattr(TransformersBackend, "is_batch_invariant", True)
     assert_caught(replayed(options), "blend cost more")
@@ -281,7 +285,7 @@ def test_an_engine_that_picks_its_path_by_the_size_of_a_cohort(replayed, monkeyp
     honest = TransformersBackend.reduce
     monkeypatch.setattr(TransformersBackend, "reduce", reduce)
     rounding(monkeypatch, lambda own, states: states.to(vars(own).get("dtype")).float())
-    verdict = replayed({**ROUTES["blend"], "dtype": "float32"})
+    verdict = replayed({**ROUTES["blend"], **AT_THE_CLIP})
     if size == "planned":
         assert_sound(verdict, "blend")
     else:
@@ -332,22 +336,22 @@ def test_files_that_are_dated_by_the_clock(replayed, monkeypatch):
 
 @contextmanager
 def beside_another_run():
-    """It charges a cohort in the time that this one takes to load a teacher."""
+    """It charges a cohort in the time that this one takes to run a teacher."""
 
     def work(cohorts):
         for _ in range(cohorts):
             if accounts:
                 charge(accounts.pop(0), Cost(1e-3))
 
-    def load(backend, prompts, *others, **named):
-        work(len(prompts))
-        return honest(backend, prompts, *others, **named)
+    def reduce(backend, requests):
+        work(sum(request.teachers.size for request in requests))
+        return honest(backend, requests)
 
-    charge, honest = LedgerAccount.charge, TransformersBackend.load
+    charge, honest = LedgerAccount.charge, TransformersBackend.reduce
     with closing(Ledger.open(replay.LEDGER)) as ledger:
         other = ledger.start_run(ledger.budget.portion(1, ledger.budget.delta), "record")
-        accounts = [other.cohort_account(cohort) for cohort in range(20)]
-        with patch.object(TransformersBackend, "load", load):
+        accounts = [other.cohort_account(cohort) for cohort in range(70)]
+        with patch.object(TransformersBackend, "reduce", reduce):
             yield
         work(len(accounts))
 
