@@ -58,9 +58,12 @@ def measured(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     data = Dataset.read(arguments.data / name)
     texts, true = ([row[column] for row in data.train] for column in ("text", "label"))
     options: Options = TASKS[name] | {"epsilon": 1, "method": "teachers", "model": arguments.model}
-    began = time.process_time()
-    result = hotpate.generate(texts, **options, out=arguments.out / name)
-    seconds, receipt, records = time.process_time() - began, result.receipt, len(result.records)
+    if not (timing := arguments.out / f"{name}.seconds").exists():
+        began = time.process_time()
+        hotpate.generate(texts, **options, out=arguments.out / name)
+        timing.write_text(str(time.process_time() - began))
+    result = hotpate.load(arguments.out / name)
+    seconds, receipt, records = float(timing.read_text()), result.receipt, len(result.records)
 
     same = {"aggregator": receipt["aggregator"], "max_tokens": receipt["generation"]["max_tokens"]}
     asked = {key: options[key] for key in ("epsilon", "method", "num_records")}

@@ -62,7 +62,8 @@ class TransformersBackend(ConfigInfo):
             if is_fast
             else general_path.GeneralPath(model)
         )
-        self._memory = Memory(self._path, memory_limit or cache_allowance(self._device, max_tokens))
+        limit = memory_limit or cache_allowance(self._device, max_tokens)
+        self._memory = Memory(self._path, limit, memory_limit or usual_allowance(self._device) // 2)
         self._batcher = Batcher(self._path, self.vocabulary_size, self._device)
         self.capacity = Capacity(rows=1, records=_MOST_RECORDS, cohorts=1)
         if self._path.shares_records:

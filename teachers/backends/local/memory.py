@@ -5,6 +5,7 @@ is rounded, never depends on a private one. Among equals, those that a call asks
 Shared starts and private prompts that may be needed again get the room that is left.
 """
 
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -20,8 +21,10 @@ Asked = Mapping[TorchEnsemble, Sequence[Prefix]]
 
 
 class Memory:
-    def __init__(self, path: ModelPath, limit: int) -> None:
-        self._path, self._limit, self._has_warned = path, limit, False
+    def __init__(self, path: ModelPath, limit: int, most_kept: int = sys.maxsize) -> None:
+        """`most_kept` bounds the part of `limit` for what may never be needed again."""
+        self._path, self._limit, self._most_kept = path, limit, most_kept
+        self._has_warned = False
         self._starts: WeakValueDictionary[Prefix, SharedStart] = WeakValueDictionary()
         self._recent_starts: Kept[SharedStart] = Kept()
         self.prompts = KeptPrompts()
@@ -82,7 +85,7 @@ class Memory:
         return counts, room - used
 
     def _keep_within(self, spare: int) -> None:
-        self._spare = spare
+        self._spare = spare = min(spare, self._most_kept)
         self._recent_starts.limit_to(int(spare * _SHARE_FOR_STARTS))
         self.prompts.limit_to(spare - self._recent_starts.nbytes)
 

@@ -150,6 +150,17 @@ def test_nothing_is_kept_where_a_prompt_s_bits_could_depend_on_its_batch(monkeyp
     assert tokens_to_load(TransformersBackend(tiny_model("llama")), [[0]] * 5) == [9] * 5
 
 
+def test_without_a_limit_from_the_user_kept_prompts_take_half_of_the_usual_one(monkeypatch):
+    def kept_bytes():
+        backend = TransformersBackend(tiny_model("llama"), max_tokens=6400)
+        tokens_to_load(backend, [*WARMING, [0, 1, 2, 3]])
+        return backend._memory.prompts.nbytes
+
+    usual = kept_bytes()
+    monkeypatch.setattr("hotpate.teachers.backends.local.loading._MOST_MAIN_MEMORY", usual)
+    assert 0 < kept_bytes() <= usual / 2
+
+
 def test_the_prompt_that_was_used_longest_ago_goes_first():
     backend, _ = with_room_for(15 + 3 * 9)  # one teacher and three prompts
     samples = [[unit] for unit in (0, 1, 2, 0, 3, 0, 2, 1)]
