@@ -63,9 +63,6 @@ def digests(logits: Tensor) -> list[int]:
     for_vote = scores_of(logits, 0.7, offsets, min_p=0)
     for_sum = unclipped_scores(logits, 0.7, offsets, weight=0.3)
     rows = torch.cat([logits.float(), for_vote, for_sum], dim=1).cpu().numpy()
-    if _uses_kernels(logits):
-        vote_kernels.log_sums(_array(logits), 0.7, sums := np.empty((len(rows), 2), np.float32))
-        rows = np.hstack([rows, sums])
     return [zlib.crc32(row.tobytes()) for row in rows]
 
 
