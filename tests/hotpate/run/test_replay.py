@@ -155,8 +155,8 @@ def sampled(replayed, shape="line", unit="record", more="new", **options):
         ("line", "record", "copy", {"aggregator": "guided"}),
         ("multiline", "user", "many rows", {"layout": "pooled", "pool_size": 2, "epsilon": 4}),
         ("columns", "record", "new", {"num_records": 4}),
-        ("schema", "user", "copy", {"num_records": 2}),
-        ("chat", "record", "new", {"num_records": 2}),
+        ("schema", "user", "copy", {"num_records": 6}),
+        ("chat", "record", "new", {"num_records": 6}),
     ],
 )
 def test_sampled_teachers(replayed, shape, unit, more, options):
