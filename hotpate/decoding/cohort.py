@@ -63,6 +63,7 @@ class Cohort:
     planned_teachers: int = 1
     longest_prompt: int = 0  # the public limit on a teacher's tokens
     planned_tokens: float = math.inf
+    most_at_once: float = math.inf  # records under way
     public: Any  # the public prompt, as the backend holds it
     blocks: Blocks
     lengths: Iterator[int] = field(default_factory=lambda: repeat(0))  # target lengths

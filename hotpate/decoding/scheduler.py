@@ -119,7 +119,8 @@ class Scheduler:
         if cohort.tally.ran_out or cohort.tally.started >= cohort.quota * _TRIES_PER_RECORD:
             return False
         backlog = self._backlog(cohort)
-        return backlog.waiting > 0 and self._paces[cohort.label].has_room(backlog)
+        is_wanted = backlog.waiting > 0 and len(backlog.under_way) < cohort.most_at_once
+        return is_wanted and self._paces[cohort.label].has_room(backlog)
 
     def _can_redo(self, cohort: Cohort) -> bool:
         tally, missing = cohort.tally, cohort.quota - cohort.tally.records

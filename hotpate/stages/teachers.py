@@ -96,6 +96,7 @@ def _cohorts(data: PrivateData, known: Known, resources: Resources) -> Iterator[
             planned_teachers=group.mechanism.teachers if group.mechanism else 1,
             longest_prompt=prompts.longest,
             planned_tokens=tally.used + tokens,
+            most_at_once=_most_at_once(group),
             public=cohort.load([()]),
             blocks=blocks,
             tally=tally,
@@ -146,6 +147,11 @@ class _Teachers:
         layout = self.plan.settings.aggregation.layout
         teachers = self.load(teachers_of(units, self.key, layout, mechanism.teachers))
         return Block(teachers, mechanism.open(account, self.resources.noise), attempts)
+
+
+def _most_at_once(group: Group) -> float:
+    """An interruption loses each unfinished record's block, so only an eighth are open at once."""
+    return max(2, group.sampling.blocks // 8) if group.sampling else math.inf
 
 
 def _lengths(plan: Plan, group: Group, rng: np.random.Generator) -> Iterator[int]:

@@ -85,12 +85,20 @@ def test_a_resumed_run_pays_for_fresh_samples(small_run, monkeypatch):
     monkeypatch.setattr(Noise, "poisson_sample", sample)
     monkeypatch.setattr(Output, "add", add)
     hotpate.create_ledger("book.db", 10)
-    job = JOB | {"out": "out", "ledger": "book.db", "resume": True}
+    job = JOB | {
+        "num_records": 20,
+        "teachers": 48,
+        "out": "out",
+        "ledger": "book.db",
+        "resume": True,
+    }
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             small_run(TEXTS, **job)
         assert hotpate.verify("out")
-    (group,) = small_run(TEXTS, **job).receipt["groups"]
+    receipt = small_run(TEXTS, **job).receipt
+    (group,) = receipt["groups"]
+    assert receipt["records"] >= 8
     assert len(set(map(tuple, samples))) == group["blocks"] <= group["sampling"]["blocks"]
     assert hotpate.verify("out")
     assert not Path("out.private").exists()
