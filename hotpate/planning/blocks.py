@@ -15,6 +15,7 @@ from hotpate.mechanisms.protocol import Mechanism
 
 # A smaller sample's true size strays too far from the planned one, and so does its mean.
 _SMALLEST_SAMPLE, _SMALLEST_CHOSEN_SAMPLE = 24, 48
+_HIGHEST_CHOSEN_RATE = 1 / 3  # above it a sample saves little time, and loses spare tokens
 _SAMPLE_SIZES = np.unique(np.round(2 ** np.arange(math.log2(_SMALLEST_CHOSEN_SAMPLE), 14, 1 / 8)))
 _BLOCK_TOKENS = np.unique(np.round(2 ** np.arange(0, 12, 1 / 6)))
 # More blocks than are needed make up for dropped records and for a crash. Without a limit, the
@@ -46,7 +47,8 @@ class BlockPlanner:
     @cached_property
     def _sizes(self) -> NDArray[np.int64]:
         sizes = np.array([self.teachers] if self.teachers else _SAMPLE_SIZES, np.int64)
-        return sizes[(sizes >= _SMALLEST_SAMPLE) & (sizes * self.units_per_teacher < self.units)]
+        most_units = self.units * (1 if self.teachers else _HIGHEST_CHOSEN_RATE)
+        return sizes[(sizes >= _SMALLEST_SAMPLE) & (sizes * self.units_per_teacher < most_units)]
 
     @cached_property
     def _caps(self) -> NDArray[np.float64]:

@@ -129,6 +129,7 @@ def test_a_demand_that_cannot_be_met_gets_most_of_the_records_from_small_samples
     "options",
     [
         {"sizes": [350]},
+        {"sizes": [120], "epsilon": 8, "num_records": 1},
         {"aggregator": "sparse"},
         {"aggregator": "between"},
         {"max_attempts": 64},
